@@ -1,0 +1,1 @@
+"""Scoring models on clicks that they have not seen."""

@@ -1,0 +1,1 @@
+"""From logs and exports to page views and sessions."""

@@ -1,0 +1,1 @@
+"""The Delta tables: their schemas, reads and writes, and the record of runs."""

@@ -1,0 +1,1 @@
+"""The Spark stages that feed the numeric core and the predictors."""
