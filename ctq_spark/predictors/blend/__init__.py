@@ -1,0 +1,1 @@
+"""The default model: counts propose candidates, and a small network orders them."""
