@@ -142,6 +142,8 @@ class Training:
     sample: Histories
     """A seeded sample of whole visitors, bounded in views. It is everyone on a small site."""
     settings: "PredictorSettings"
+    links: np.ndarray | None = None
+    """int32 [links, 2]: the user's link graph, from page to page."""
 
 
 class Predictor(ABC):

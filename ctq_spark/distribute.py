@@ -1,0 +1,54 @@
+"""Spreading work over Spark's tasks, with only what Spark Connect offers too."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from math import ceil
+from typing import Any, TypeVar
+
+import pyarrow as pa
+from pyspark.errors import PySparkException
+from pyspark.sql import DataFrame, SparkSession
+
+from ctq_spark.blocks import BLOCK_SCHEMA, block_row, dump, loaded
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+ASSUMED_CORES = 16
+
+
+def cores(spark: SparkSession) -> int:
+    try:
+        return max(2, spark.sparkContext.defaultParallelism)
+    except PySparkException:
+        # Spark Connect does not tell.
+        return ASSUMED_CORES
+
+
+def tasks_for(spark: SparkSession, size: int, per_task: int) -> int:
+    """Enough tasks for none to exceed `per_task`, in whole waves, but none with under a tenth of that."""
+    width = cores(spark)
+    return max(1, min(ceil(10 * size / per_task), width * ceil(size / (per_task * width))))
+
+
+def for_each(
+    spark: SparkSession, items: Sequence[Item], work: Callable[[Item], Iterable[pa.RecordBatch]], schema: str
+) -> DataFrame:
+    """The rows that `work` gives for each item, one task an item."""
+
+    def run(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            for number in batch["id"].to_pylist():
+                yield from work(items[number])
+
+    return spark.range(0, len(items), 1, max(1, len(items))).mapInArrow(run, schema)
+
+
+def gather(spark: SparkSession, items: Sequence[Item], work: Callable[[Item], Result]) -> list[Result]:
+    """`work(item)` for each item, in order, computed by the workers."""
+    rows = for_each(spark, list(enumerate(items)), lambda task: [block_row(dump((task[0], work(task[1]))))], BLOCK_SCHEMA)
+    return [result for _, result in sorted(collect(rows), key=lambda pair: pair[0])]
+
+
+def collect(blocks: DataFrame) -> list[Any]:
+    """The dumped values of these rows, on the driver and in no order."""
+    return list(loaded(blocks.select("block").toArrow().to_batches()))
