@@ -18,6 +18,10 @@ class Reason(IntEnum):
     TRENDING = 9
     FROM_REFERRER = 10
     STARTS_VISITS = 11
+    TWO_STEPS = 12
+    SIMILAR_NAME = 13
+    NEAR_NAMESAKE = 14
+    NEXT_VISIT = 15
 
 
 WORDING = {
@@ -33,6 +37,10 @@ WORDING = {
     Reason.TRENDING: "popular right now",
     Reason.FROM_REFERRER: "often viewed by visitors who came from {page}",
     Reason.STARTS_VISITS: "often starts a visit",
+    Reason.TWO_STEPS: "often viewed with pages that go with {page}",
+    Reason.SIMILAR_NAME: "has an address like {page}",
+    Reason.NEAR_NAMESAKE: "often viewed with pages whose address is like {page}",
+    Reason.NEXT_VISIT: "often viewed on the visit after {page}",
 }
 
 
