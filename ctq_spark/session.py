@@ -1,0 +1,137 @@
+"""The Spark session of the command line: the one that the platform provides, or else one on this machine."""
+
+import atexit
+import logging
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ctq_spark.errors import UserError
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+GIB = 2**30
+S3_SCHEMES = ("s3://", "s3a://")
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+
+# For every session that starts here, wherever the user has not chosen otherwise.
+DEFAULTS = {
+    "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
+    "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+    # A table here has thousands of files at most, so one task can replay its log.
+    "spark.databricks.delta.snapshotPartitions": "1",
+    # Recording the call site of every column expression costs several calls to the JVM each.
+    "spark.python.sql.dataFrameDebugging.enabled": "false",
+    # Spark supplies the parallelism. Arrow sizes its pool by the first of these too.
+    **{f"spark.executorEnv.{name}": "1" for name in THREAD_VARIABLES},
+}
+
+
+def _require(module: str, package: str) -> None:
+    if find_spec(module) is None:
+        raise UserError(f'{package} is not installed. In a checkout of ctq-spark, run: pip install ".[spark]"')
+
+
+def _s3_settings() -> dict[str, str]:
+    """Make Hadoop reach the same store, with the same credentials, as pyarrow and delta-rs do."""
+    settings = {
+        "fs.s3.impl": "org.apache.hadoop.fs.s3a.S3AFileSystem",
+        "fs.AbstractFileSystem.s3.impl": "org.apache.hadoop.fs.s3a.S3A",
+        "fs.s3a.aws.credentials.provider": "software.amazon.awssdk.auth.credentials.DefaultCredentialsProvider",
+    }
+    if endpoint := os.environ.get("AWS_ENDPOINT_URL"):
+        settings |= {"fs.s3a.endpoint": endpoint, "fs.s3a.path.style.access": "true"}
+    if region := os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION"):
+        settings["fs.s3a.endpoint.region"] = region
+    return {f"spark.hadoop.{key}": value for key, value in settings.items()}
+
+
+def _memory() -> int:
+    """Bytes that this machine, or this container, may use."""
+    limits = [Path("/sys/fs/cgroup", name) for name in ("memory.max", "memory/memory.limit_in_bytes")]
+    texts = [limit.read_text().strip() for limit in limits if limit.exists()]
+    return min([os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *map(int, filter(str.isdigit, texts))])
+
+
+def _local_settings() -> dict[str, str]:
+    cores = os.cpu_count() or 1
+    # Most of the work is in the Python workers, so most of the memory is left to them.
+    heap = max(GIB, min(_memory() // 3, (3 + cores) * GIB))
+    scratch = tempfile.mkdtemp(prefix="ctq-")
+    atexit.register(shutil.rmtree, scratch, ignore_errors=True)
+    return {
+        "spark.master": "local[*]",
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.driver.memory": f"{heap >> 20}m",
+        "spark.driver.defaultJavaOptions": "-XX:+UseParallelGC",
+        "spark.local.dir": scratch,
+        "spark.sql.warehouse.dir": f"{scratch}/warehouse",
+        "spark.sql.shuffle.partitions": str(max(16, 4 * cores)),
+        "spark.python.daemon.module": "ctq_spark.local.daemon",
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+    }
+
+
+def _users_settings(spark_home: Path) -> dict[str, str]:
+    """What spark-defaults.conf sets, and the master in PYSPARK_SUBMIT_ARGS, whose options outrank ours by themselves."""
+    path = Path(os.environ.get("SPARK_CONF_DIR") or spark_home / "conf", "spark-defaults.conf")
+    settings = dict(re.findall(r"(?m)^\s*(spark\.[^\s=:]+)[ \t=:]*(.*)$", path.read_text() if path.exists() else ""))
+    if master := re.search(r"""(?:--master|spark\.master)[\s='"]+(\S+)""", os.environ.get("PYSPARK_SUBMIT_ARGS", "")):
+        settings["spark.master"] = master[1]
+    return settings
+
+
+def _launch(settings: dict[str, str], s3: bool) -> object:
+    """Start a JVM: for local work, unless the user's own Spark settings name a cluster."""
+    from ctq_spark.local import jars, java
+
+    java.check_java()
+    chosen = _users_settings(java.spark_home())
+    environment = {}
+    if chosen.get("spark.master", "local").startswith("local"):
+        _require("delta", "delta-spark")
+        settings = settings | _local_settings()
+        # This variable puts the jars after Spark's own, so their older copies of its libraries do no harm.
+        class_path = [*map(str, jars.find_jars(jars.packages(s3))), os.environ.get("SPARK_DIST_CLASSPATH", "")]
+        environment = {"SPARK_DIST_CLASSPATH": os.pathsep.join(filter(None, class_path)), "SPARK_LOCAL_IP": "127.0.0.1"}
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    return java.launch({key: value for key, value in settings.items() if key not in chosen}, environment)
+
+
+def start_spark(uris: Iterable[str] = ()) -> "SparkSession":
+    """A session that can read and write Delta at these input and output paths.
+
+    An active session (Databricks) or a Spark Connect server (SPARK_REMOTE) is used as it is. Under spark-submit only
+    the settings that the user left open are filled in. Otherwise Spark starts on this machine, quietly.
+    """
+    _require("pyspark", "pyspark")
+    from pyspark.sql import SparkSession
+
+    if active := SparkSession.getActiveSession():
+        return active
+    if "SPARK_REMOTE" in os.environ or "DATABRICKS_RUNTIME_VERSION" in os.environ:
+        return SparkSession.builder.getOrCreate()
+
+    from pyspark import SparkConf, SparkContext
+    from pyspark.logger import PySparkLogger
+
+    s3 = any(uri.startswith(S3_SCHEMES) for uri in uris)
+    settings = {"spark.app.name": "ctq"} | DEFAULTS | (_s3_settings() if s3 else {})
+    submitted = "PYSPARK_GATEWAY_PORT" in os.environ
+    SparkContext._ensure_initialized(gateway=None if submitted or SparkContext._gateway else _launch(settings, s3))
+    conf = SparkConf()
+    for key, value in settings.items():
+        conf.setIfMissing(key, value)
+    # pyspark logs a failed query as JSON before it raises the same thing.
+    for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
+        PySparkLogger.getLogger(name).setLevel(logging.CRITICAL)
+    return SparkSession.builder.config(conf=conf).getOrCreate()
