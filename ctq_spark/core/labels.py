@@ -1,0 +1,105 @@
+"""Names for interests and clusters, drawn only from pages that enough visitors have seen."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import chain, count
+
+import numpy as np
+import pyarrow as pa
+
+from ctq_spark.core.clusters import Clusters
+from ctq_spark.core.placing import spread
+from ctq_spark.core.site_model import SiteModel, normalised
+from ctq_spark.core.vocabulary import Vocabulary
+
+LONGEST = 40
+PAGES_READ = 200
+MOST = 0.6
+"""A category, section or page names an interest when it holds this share of it."""
+NOTABLE_PACE = 1.4
+
+
+def _short(name: str) -> str:
+    """A long path loses its leading folders, and then its end."""
+    while len(name) > LONGEST and 0 < (cut := name.find("/", 2)) < len(name) - 2:
+        name = "…" + name[cut:]
+    return name if len(name) <= LONGEST else name[: LONGEST - 1] + "…"
+
+
+def _first_free(options: Iterable[str], fallback: str, taken: Sequence[str | None]) -> str:
+    numbered = (f"{fallback} ({number})" for number in count(2))
+    return next(label for label in chain(options, [fallback], numbered) if label not in taken)
+
+
+def _folders(name: str) -> list[str]:
+    """The folders above a page, deepest first, without the root."""
+    parts = name.partition("?")[0].split("/")
+    return ["/".join(parts[:depth]) + "/" for depth in range(len(parts) - 1, 0, -1) if any(parts[:depth])]
+
+
+def _group_shares(vocabulary: Vocabulary, pages: np.ndarray, weights: np.ndarray) -> Counter[str]:
+    shares: Counter[str] = Counter()
+    names, categories = vocabulary.names.take(pages).to_pylist(), vocabulary.categories.take(pages).to_pylist()
+    for name, category, share in zip(names, categories, normalised(weights), strict=True):
+        shares.update(dict.fromkeys([category, *_folders(name)], share))
+    return shares
+
+
+def interest_labels(
+    site: SiteModel, vocabulary: Vocabulary, labels: Sequence[str] = (), sources: Sequence[str] = ()
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """A label for each interest, and the one page whose name or category it shows ("" for none).
+
+    Earlier `labels` stay for as long as their `sources` are public.
+    """
+    found: list[str | None] = [None] * site.n_interests
+    pages = [""] * site.n_interests
+    for interest, page in enumerate(vocabulary.numbers(pa.array(sources, pa.string()))):
+        if page >= 0 and vocabulary.public[page]:
+            found[interest], pages[interest] = labels[interest], sources[interest]
+
+    emissions = spread(site.support, site.emissions * vocabulary.public[:, None], site.n_interests).T.tocsr()
+    emissions.eliminate_zeros()
+    leading = np.flatnonzero(vocabulary.public)[: 10 * PAGES_READ]
+    everywhere = _group_shares(vocabulary, leading, vocabulary.visitors[leading] + 1.0)
+    for interest in np.argsort(-site.occupancy, kind="stable"):
+        if found[interest] is not None:
+            continue
+        row = slice(*emissions.indptr[interest : interest + 2])
+        order = np.argsort(-emissions.data[row], kind="stable")[:PAGES_READ]
+        members, weights = emissions.indices[row][order], emissions.data[row][order]
+        if not len(members):
+            found[interest] = _first_free([], "rarely viewed pages", found)
+            continue
+        shares = _group_shares(vocabulary, members, weights)
+        name, category = vocabulary.names[members[0]].as_py(), vocabulary.categories[members[0]].as_py()
+        alone = weights[0] >= MOST * weights.sum()
+        options = [_short(category)] if category and shares[category] >= MOST else []
+        if options:
+            options.append(f"{options[0]}: {_short(name)}")
+        if not alone:
+            options += [_short(f"{f}*") for f in _folders(name) if shares[f] >= MOST and everywhere[f] < MOST][:1]
+        found[interest] = _first_free(options, _short(name) + ("" if alone else " and related"), found)
+        pages[interest] = name
+    return tuple(map(str, found)), tuple(pages)
+
+
+def cluster_labels(
+    site: SiteModel, clusters: Clusters, interests: Sequence[str], kept: Sequence[str | None]
+) -> tuple[str, ...]:
+    """Where none is `kept`: the interests that a cluster has most in excess of the site, and its pace if notable."""
+    if len(clusters) == 1:
+        return ("all visitors",)
+    excess = clusters.occupancy * np.log(clusters.occupancy / site.occupancy)
+    ratios = (clusters.moments[..., 0] + 1) / (site.moments[:, 0] + 1)
+    paces = np.exp((clusters.occupancy * np.log(ratios)).sum(1))
+    found = list(kept)
+    for cluster, pace in enumerate(paces):
+        if found[cluster] is None:
+            order = np.argsort(-excess[cluster], kind="stable")[:3]
+            names = [interests[interest] for interest in order]
+            shown = 2 if (excess[cluster, order[1:2]] > excess[cluster, order[0]] / 3).any() else 1
+            suffix = ", long stays" if pace > NOTABLE_PACE else ", short stays" if pace < 1 / NOTABLE_PACE else ""
+            options = [" + ".join(names[:length]) + suffix for length in range(shown, 4)]
+            found[cluster] = _first_free(options, options[0], found)
+    return tuple(map(str, found))

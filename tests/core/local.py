@@ -1,0 +1,18 @@
+"""The whole fit in one process, for tests and experiments."""
+
+from ctq_spark.core.divergence import nearest
+from ctq_spark.core.fitting import fit_clusters, fit_site, fit_visitors
+from ctq_spark.core.settings import SegmentSettings
+
+
+def all_nearest(profiles, k):
+    return nearest(profiles, 0, len(profiles), k)
+
+
+def fit_locally(histories, vocabulary, settings=None, previous=None, numbers=None, remerge=False, total=None):
+    """Segments of these histories. `numbers` gives the new number of each page of the `previous` segments."""
+    settings = settings or SegmentSettings()
+    total = total or (lambda step: step(histories))
+    site = fit_site(histories, total, vocabulary, settings, previous and (previous.site, numbers))
+    stationary = fit_visitors(site, histories, settings)
+    return fit_clusters(site, histories, stationary, all_nearest, total, vocabulary, settings, previous, remerge)
