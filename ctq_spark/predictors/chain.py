@@ -86,7 +86,7 @@ class Chain:
         return distribution
 
     def tours(self, origin: int, length: int, n: int, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The `n` likeliest paths [10] along seen clicks that repeat no page, by beam search, and their probabilities."""
+        """The `n` likeliest paths [10] along seen clicks that repeat no page, and their probabilities."""
         paths, probabilities = np.array([[origin]]), np.ones(1)
         for _ in range(length):
             following = self.transitions.lookup(paths[:, -1], Reason.FOLLOWS, paths[:, -1])

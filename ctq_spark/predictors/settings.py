@@ -33,8 +33,8 @@ class MultistepSettings(Section):
     """The weight of a page relative to the one after it."""
     combine: Literal["sum", "max"] = "sum"
     """Whether a page gets the weighted sum of its probabilities or the largest of them."""
-    beam: int = Field(30, ge=1, le=10_000)
-    """How many of the likeliest pages are carried from one power of the matrix to the next."""
+    beam: int = Field(50, ge=1, le=10_000)
+    """How many of the likeliest pages are kept from each higher power of the matrix."""
 
 
 class HigherOrderSettings(Section):
@@ -45,7 +45,7 @@ class HigherOrderSettings(Section):
     combine: Literal["interpolate", "longest", "vote"] = "interpolate"
     """Variable order, the longest path that is known (all-Kth-order), or a vote weighted by held-out accuracy."""
     smoothing: float = Field(3.0, gt=0)
-    """With `interpolate`: the clicks' worth of weight that a path gives the shorter one, for each distinct next page."""
+    """With `interpolate`: the weight, in clicks for each distinct next page, that a path gives the shorter one."""
     min_support: int = Field(2, ge=1)
     """Paths of two or more pages that were followed fewer times than this are pruned."""
     min_confidence: float = Field(0.0, ge=0, le=1)
@@ -63,7 +63,7 @@ class MixtureSettings(Section):
     """With `em`: the number of chains."""
     prior: float = Field(20.0, gt=0)
     """The weight, in clicks, that pulls each row of a chain toward the whole site's."""
-    merge_visitors: int = Field(200, ge=2, le=1000)
+    merge_visitors: int = Field(200, ge=2, le=500)
     """With `merge`: how many visitors are merged. The others then join the likeliest chain."""
 
 
@@ -96,7 +96,7 @@ class PagerankSettings(Section):
     """The chain with PageRank as its prior."""
 
     links: str | None = None
-    """A CSV file of the site's links, a page and the page that it links to on each row. Default: the clicks seen."""
+    """A CSV file of the site's links, with the columns `page` and `next_page`. By default, the clicks seen."""
     damping: float = Field(0.85, gt=0, le=0.95)
     """The probability of following a link rather than jumping."""
     prior: float = Field(5.0, gt=0)
