@@ -18,7 +18,7 @@ STAY_PRIOR = 20.0
 EMISSION_PRIOR = 300.0
 HEAD = 20_000
 """Clusters have emissions of their own for this many leading pages. Rarer pages have too few views to tell."""
-NEGLIGIBLE = 1e-4
+NEGLIGIBLE = 1e-3
 """A smaller membership is left out of the counts, which saves most backward passes."""
 
 
@@ -26,6 +26,8 @@ NEGLIGIBLE = 1e-4
 class Clusters:
     weights: np.ndarray
     """float64 [clusters]: share of visitors."""
+    views: np.ndarray
+    """float64 [clusters]: mean views of a visitor."""
     starts: np.ndarray
     """float64 [clusters, interests]"""
     transitions: np.ndarray
@@ -89,6 +91,7 @@ def estimated(site: SiteModel, counts: Counts) -> Clusters:
     binned[..., :MISSING] = normalised(counts.stays[..., :MISSING] + stays)
     return Clusters(
         weights=normalised(counts.visitors + SIZE_PRIOR),
+        views=(counts.occupancy.sum(1) + SIZE_PRIOR) / (counts.visitors + SIZE_PRIOR),
         starts=normalised(counts.starts + starts),
         transitions=normalised(counts.transitions + transitions),
         stays=binned,

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from zlib import crc32
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -14,7 +15,7 @@ from ctq_spark.core.labels import cluster_labels, interest_labels
 from ctq_spark.core.levels import FIRST_PASSES, GreedyLevel, SoftLevel, group_counts
 from ctq_spark.core.merge import merge_down, ward_groups
 from ctq_spark.core.placing import Placing, sections
-from ctq_spark.core.recurrences import WIDTH, Counts, Views, views_of
+from ctq_spark.core.recurrences import WIDTH, Counts, Views, no_counts, views_of
 from ctq_spark.core.seeding import Seeding, chosen_interests
 from ctq_spark.core.segments import Segments
 from ctq_spark.core.settings import SegmentSettings
@@ -28,10 +29,11 @@ Total = Callable[[Step], tuple[np.ndarray, ...]]
 FindNeighbours = Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray]]
 """`divergence.nearest` for all the rows of the profiles."""
 
-SITE_VIEWS, TRIAL_VIEWS, MERGE_VIEWS = 500_000, 200_000, 200_000
+SITE_VIEWS, TRIAL_VIEWS, MERGE_VIEWS = 400_000, 200_000, 200_000
 VISITOR_VIEWS = 1000
 """On the driver a visitor has at most this many views, so that no one of them decides the model's shape."""
-COLD_ITERATIONS, WARM_ITERATIONS, SETTLING_PASSES = 30, 3, 10
+COLD_ITERATIONS, WARM_ITERATIONS, SETTLING_PASSES = 20, 3, 8
+OUTGROWN, FAMILIAR = 20, 0.1
 GROUPS = 24
 PAPER_VISITORS = 500
 
@@ -55,11 +57,11 @@ def fit_site(
 ) -> SiteModel:
     """The site HMM. `previous` is a model to start from, and the new number of each of its pages or UNKNOWN.
 
-    Interests keep their numbers, unless the settings now ask for another count of them.
+    Interests keep their numbers, unless the previous model no longer fits: see `_still_fits`.
     """
     everyone, idle = np.arange(sample.n_visitors), settings.idle_seconds
     views = _thinned(sample, everyone, SITE_VIEWS, idle)
-    if previous is not None and settings.interests in (None, previous[0].n_interests):
+    if previous is not None and _still_fits(*previous, views, settings):
         site = _carried_over(*previous, views, vocabulary, idle)
     else:
         interests = settings.interests or chosen_interests(
@@ -69,6 +71,7 @@ def fit_site(
             settings,
         )
         site = trained(Seeding(views, vocabulary, settings).model(views, interests), views, COLD_ITERATIONS)
+        site = replace(site, lineage=crc32(site.transitions.tobytes()), seeded_views=len(views.pages))
 
     placed = site.viewed
     placing = Placing(site.support, site.shares(), placed, site.n_interests)
@@ -84,6 +87,16 @@ def fit_site(
 def _site_step(site: SiteModel, placing: Placing | None, histories: Histories) -> tuple[np.ndarray, ...]:
     views = views_of(histories, site.idle_seconds)
     return (*site_counts(site, views), *([placing.votes(views)] if placing else []))
+
+
+def _still_fits(old: SiteModel, numbers: np.ndarray, views: Views, settings: SegmentSettings) -> bool:
+    """False if other interests are asked for, the data has outgrown the seeding, or nearly all the pages are new."""
+    familiar = np.isin(views.pages, numbers[old.viewed]).sum()
+    return bool(
+        settings.interests in (None, old.n_interests)
+        and len(views.pages) <= OUTGROWN * old.seeded_views
+        and familiar >= FAMILIAR * len(views.pages)
+    )
 
 
 def _carried_over(
@@ -102,7 +115,7 @@ def _carried_over(
     guess = first_guess(support, shares, np.bincount(views.pages, minlength=pages), old.n_interests, idle_seconds)
     site = replace(guess, affinity=affinity, starts=old.starts, transitions=old.transitions)
     site = trained(site, views, WARM_ITERATIONS)
-    return replace(site, viewed=site.viewed | carried)
+    return replace(site, viewed=site.viewed | carried, lineage=old.lineage, seeded_views=old.seeded_views)
 
 
 def fit_visitors(site: SiteModel, histories: Histories, settings: SegmentSettings) -> np.ndarray:
@@ -130,10 +143,10 @@ def fit_clusters(
 ) -> Segments:
     """The clusters, largest first. `stationary` is `fit_visitors` of the sample.
 
-    With `previous`, whose interests `site` has kept, its clusters are refitted and keep their numbers and labels.
+    With `previous`, if `site` has kept its interests, its clusters are refitted and keep their numbers and labels.
     With `remerge` they are found anew, and take the numbers and labels of those that they resemble.
     """
-    if previous is not None and previous.n_interests != site.n_interests:
+    if previous is not None and previous.site.lineage != site.lineage:
         previous = None
     views = _thinned(sample, np.arange(sample.n_visitors), MERGE_VIEWS, site.idle_seconds)
     warm = previous is not None and not remerge and previous.n_clusters <= settings.max_clusters
@@ -189,8 +202,11 @@ def _merged(
     profiles, inverse = distinct(stationary[chosen])
     neighbours, _ = find_neighbours(profiles, settings.neighbours)
     groups = ward_groups(profiles, np.bincount(inverse), neighbours, max(GROUPS, settings.max_clusters + 8))[inverse]
-    views = _thinned(sample, chosen, MERGE_VIEWS, site.idle_seconds)
-    counts = group_counts(site, views, groups[: views.n_visitors])
+    # Single views cannot tell one mixture from another, and are most of the work on a typical site.
+    telling = np.diff(sample.view_offsets)[chosen] > 1
+    telling |= not telling.any()
+    views = _thinned(sample, chosen[telling], MERGE_VIEWS, site.idle_seconds)
+    counts = group_counts(site, views, groups[telling][: views.n_visitors])
     first = SoftLevel.fitted(site, views, settings.max_clusters, counts, FIRST_PASSES)
     best, criteria = merge_down(first, settings.max_clusters)
     return best.clusters, criteria
@@ -223,7 +239,12 @@ def _matched(site: SiteModel, new: Clusters, old: Clusters, views: Views) -> tup
 
 
 def rebased(segments: Segments, site: SiteModel, sample: Histories) -> Segments:
-    """The same clusters on another site model with the same interests, with emissions from it and `sample` alone."""
+    """The same clusters on another site model, with emissions from it and `sample` alone."""
+    if site.lineage != segments.site.lineage:
+        # The interests do not correspond, so all that is known of any cluster is the site.
+        alike = estimated(site, no_counts(segments.n_clusters, site.n_interests, 0))
+        unnamed = ("",) * site.n_interests
+        return replace(segments, site=site, clusters=alike, interest_labels=unnamed, label_sources=unnamed)
     clusters = _sharing_emissions(segments.clusters)
     emissions = estimated(site, Counts(*_cluster_step(site, clusters, sample))).emissions
     return replace(segments, site=site, clusters=replace(clusters, emissions=emissions))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import chain, count
 
 import numpy as np
@@ -13,14 +14,18 @@ from ctq_spark.core.site_model import SiteModel, normalised
 from ctq_spark.core.vocabulary import Vocabulary
 
 LONGEST = 40
-PAGES_READ = 200
+PAGES_READ = 60
 MOST = 0.6
 """A category, section or page names an interest when it holds this share of it."""
-NOTABLE_PACE = 1.4
+NOTABLE_PACE, NOTABLE_DEPTH = 1.4, 2.0
 
 
-def _short(name: str) -> str:
-    """A long path loses its leading folders, and then its end."""
+def _shortened(name: str, usual: str) -> str:
+    """A path loses the site's `usual` folder. One that is still long loses further folders, and then its end."""
+    if name == "/":
+        return "home page"
+    if usual and name.startswith(usual) and name != usual:
+        name = "…/" + name.removeprefix(usual)
     while len(name) > LONGEST and 0 < (cut := name.find("/", 2)) < len(name) - 2:
         name = "…" + name[cut:]
     return name if len(name) <= LONGEST else name[: LONGEST - 1] + "…"
@@ -62,6 +67,8 @@ def interest_labels(
     emissions.eliminate_zeros()
     leading = np.flatnonzero(vocabulary.public)[: 10 * PAGES_READ]
     everywhere = _group_shares(vocabulary, leading, vocabulary.visitors[leading] + 1.0)
+    common = [group for group, share in everywhere.items() if group and group.endswith("/") and share >= MOST]
+    short = partial(_shortened, usual=max((folder for folder in common if len(folder) > 8), key=len, default=""))
     for interest in np.argsort(-site.occupancy, kind="stable"):
         if found[interest] is not None:
             continue
@@ -74,32 +81,38 @@ def interest_labels(
         shares = _group_shares(vocabulary, members, weights)
         name, category = vocabulary.names[members[0]].as_py(), vocabulary.categories[members[0]].as_py()
         alone = weights[0] >= MOST * weights.sum()
-        options = [_short(category)] if category and shares[category] >= MOST else []
+        options = [short(category)] if category and shares[category] >= MOST else []
         if options:
-            options.append(f"{options[0]}: {_short(name)}")
+            options.append(f"{options[0]}: {short(name)}")
         if not alone:
-            options += [_short(f"{f}*") for f in _folders(name) if shares[f] >= MOST and everywhere[f] < MOST][:1]
-        found[interest] = _first_free(options, _short(name) + ("" if alone else " and related"), found)
+            options += [short(f"{f}*") for f in _folders(name) if shares[f] >= MOST and everywhere[f] < MOST][:1]
+        found[interest] = _first_free(options, short(name) + ("" if alone else " and related"), found)
         pages[interest] = name
     return tuple(map(str, found)), tuple(pages)
+
+
+def _habit(ratio: float, notable: float, low: str, high: str) -> str:
+    return f", {high}" if ratio > notable else f", {low}" if ratio < 1 / notable else ""
 
 
 def cluster_labels(
     site: SiteModel, clusters: Clusters, interests: Sequence[str], kept: Sequence[str | None]
 ) -> tuple[str, ...]:
-    """Where none is `kept`: the interests that a cluster has most in excess of the site, and its pace if notable."""
+    """Where none is `kept`: the interests that a cluster has most in excess of the site, and any notable habit."""
     if len(clusters) == 1:
         return ("all visitors",)
     excess = clusters.occupancy * np.log(clusters.occupancy / site.occupancy)
     ratios = (clusters.moments[..., 0] + 1) / (site.moments[:, 0] + 1)
     paces = np.exp((clusters.occupancy * np.log(ratios)).sum(1))
+    depths = clusters.views / (clusters.weights @ clusters.views)
     found = list(kept)
     for cluster, pace in enumerate(paces):
         if found[cluster] is None:
             order = np.argsort(-excess[cluster], kind="stable")[:3]
             names = [interests[interest] for interest in order]
             shown = 2 if (excess[cluster, order[1:2]] > excess[cluster, order[0]] / 3).any() else 1
-            suffix = ", long stays" if pace > NOTABLE_PACE else ", short stays" if pace < 1 / NOTABLE_PACE else ""
+            suffix = _habit(depths[cluster], NOTABLE_DEPTH, "few views", "many views")
+            suffix = suffix or _habit(pace, NOTABLE_PACE, "short stays", "long stays")
             options = [" + ".join(names[:length]) + suffix for length in range(shown, 4)]
             found[cluster] = _first_free(options, options[0], found)
     return tuple(map(str, found))

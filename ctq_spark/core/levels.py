@@ -102,7 +102,7 @@ class SoftLevel:
 
 @dataclass(frozen=True)
 class GreedyLevel:
-    """The paper's loop: each visitor is in one cluster, and the closest pair whose merge raises the criterion merges."""
+    """The paper's loop: each visitor is in one cluster, and it merges the closest pair that raises the criterion."""
 
     site: SiteModel
     views: Views

@@ -17,6 +17,8 @@ SECTION_PRIOR = 2.0
 CATEGORY_DISTANCE = 4.0
 """Against at most 2 between pages of one category."""
 LADDER = (2, 4, 6, 8, 12, 16, 24, 32, 48, 64)
+PAGES_PER_INTEREST, FEW_INTERESTS = 4, 8
+"""Beyond a few, interests must average this many pages. Otherwise they learn the links between single pages."""
 TRIAL_ITERATIONS = 8
 WORTHWHILE = 0.01
 """More interests must raise the held-out log-likelihood by this much a view."""
@@ -106,8 +108,9 @@ def chosen_interests(fitting: Views, held_out: Views, vocabulary: Vocabulary, se
     """The number of interests after which more stop helping to predict other visitors; at least one a category."""
     seeding = Seeding(fitting, vocabulary, settings)
     fewest = int(np.clip(seeding.categories, 1, MAX_INTERESTS))
+    most = min(len(seeding.seeds), max(FEW_INTERESTS, len(seeding.seeds) // PAGES_PER_INTEREST))
     best, best_score, misses = fewest, -np.inf, 0
-    for interests in [fewest, *(rung for rung in LADDER if fewest < rung <= len(seeding.seeds))]:
+    for interests in [fewest, *(rung for rung in LADDER if fewest < rung <= most)]:
         site = trained(seeding.model(fitting, interests), fitting, TRIAL_ITERATIONS)
         score = log_likelihoods(held_out, site.chains).sum() / max(len(held_out.pages), 1)
         if score > best_score + WORTHWHILE:

@@ -39,6 +39,10 @@ class SiteModel:
     ending: float
     """The share of views that end a session."""
     idle_seconds: float
+    lineage: int = 0
+    """Equal for models whose interests correspond, because they were warm-started from one seeding."""
+    seeded_views: int = 0
+    """How many views that seeding saw."""
 
     @property
     def n_interests(self) -> int:

@@ -12,7 +12,7 @@ from ctq_spark.core.site_model import SiteModel, normalised
 
 
 class Beliefs(NamedTuple):
-    """The interest and cluster of each context's next view: one step on from `last`, plus `direct` times `membership`."""
+    """The interest and cluster of each next view: one step on from `last`, plus `direct` times `membership`."""
 
     interests: np.ndarray
     """uint8 [contexts, WIDTH]: the support of the last view."""
