@@ -9,7 +9,7 @@ from ctq_spark.predictors.base import Questions, Scored
 
 
 def flat(lists):
-    return offsets_of([len(items) for items in lists]), np.array(sum(lists, []), np.int32)
+    return offsets_of([len(items) for items in lists]), np.array([x for items in lists for x in items], np.int32)
 
 
 def asked(lists, answers):
