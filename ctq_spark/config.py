@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, get_args, get_origin
 
 from pydantic import BaseModel, Field, ValidationError, field_validator, model_validator
 from pydantic.fields import FieldInfo
@@ -74,8 +74,8 @@ class Config(Section):
 
     @property
     def trained_models(self) -> tuple[str, ...]:
-        """`popular` is always among them: it is the yardstick of the quality check."""
-        return tuple(dict.fromkeys((self.model, *self.models, "popular")))
+        """`markov` and `popular` are always among them, as the yardsticks of the quality check and the report."""
+        return tuple(dict.fromkeys((self.model, *self.models, "markov", "popular")))
 
     @field_validator("input", mode="before")
     @classmethod
@@ -118,7 +118,7 @@ def fields(section: type[BaseModel] = Config, prefix: str = "") -> Iterator[tupl
 
 
 def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
-    """Overrides from `KEY=VALUE` texts. A value stays text, for its setting to read, unless it is a TOML list or table."""
+    """Overrides from `KEY=VALUE` texts. A value stays text for its setting to read, unless it is a TOML list."""
     known = dict(fields())
     overrides = {}
     for assignment in assignments:
@@ -126,8 +126,9 @@ def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
         key = key.strip()
         if not equals:
             raise UserError(f"--set takes KEY=VALUE, such as recommend.top=10, but got {assignment!r}.")
-        default = known[key].get_default(call_default_factory=True) if key in known else None
-        overrides[key] = _parse_value(value, is_list=isinstance(default, tuple) and key != "models")
+        kind = known[key].annotation if key in known else None
+        is_list = key != "models" and tuple in map(get_origin, (kind, *get_args(kind)))
+        overrides[key] = _parse_value(value, is_list)
     return overrides
 
 
@@ -135,11 +136,10 @@ def _parse_value(value: str, is_list: bool) -> Any:
     try:
         parsed = tomllib.loads(f"value = {value}")["value"]
     except tomllib.TOMLDecodeError:
-        parsed = value
+        parsed = None
     if isinstance(parsed, list | dict):
         return parsed
-    item = parsed if isinstance(parsed, str) else value
-    return [item] if is_list else item
+    return [value] if is_list else value
 
 
 def _path_text(path: Any) -> Any:

@@ -45,7 +45,9 @@ def for_each(
 
 def gather(spark: SparkSession, items: Sequence[Item], work: Callable[[Item], Result]) -> list[Result]:
     """`work(item)` for each item, in order, computed by the workers."""
-    rows = for_each(spark, list(enumerate(items)), lambda task: [block_row(dump((task[0], work(task[1]))))], BLOCK_SCHEMA)
+    rows = for_each(
+        spark, list(enumerate(items)), lambda task: [block_row(dump((task[0], work(task[1]))))], BLOCK_SCHEMA
+    )
     return [result for _, result in sorted(collect(rows), key=lambda pair: pair[0])]
 
 

@@ -1,7 +1,8 @@
 """The settings of the job's own stages. Readers and models keep theirs beside their code."""
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
+from ctq_spark.ingest.patterns import check_patterns
 from ctq_spark.section import Section
 
 
@@ -38,6 +39,12 @@ class RecommendSettings(Section):
     """Patterns of pages that are never recommended, written as in `pages.exclude`."""
     exclude_seen: bool = False
     """Leave out the pages of this visit, and of the visitor's last 200 views."""
+
+    @field_validator("exclude")
+    @classmethod
+    def _check_patterns(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
+        check_patterns(patterns)
+        return patterns
 
 
 class CheckSettings(Section):

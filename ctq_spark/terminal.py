@@ -26,11 +26,15 @@ def note(message: str) -> None:
 class Stages(dict[str, float]):
     """The seconds that each stage took. `with stages("Reading"):` shows a stage while it runs."""
 
+    def __init__(self, quiet: bool = False) -> None:
+        super().__init__()
+        self._console = Console(quiet=True) if quiet else console
+
     @contextmanager
     def __call__(self, name: str) -> Iterator[None]:
         started = time.perf_counter()
-        with console.status(name):
+        with self._console.status(name):
             yield
         seconds = time.perf_counter() - started
         self[name] = round(self.get(name, 0.0) + seconds, 2)
-        console.print(f"{name:<44}{seconds:7.1f} s", style="dim")
+        self._console.print(f"{name:<44}{seconds:7.1f} s", style="dim")

@@ -1,6 +1,9 @@
 """Every table's columns. docs/tables.md says what they mean."""
 
+import re
 from typing import NamedTuple
+
+import pyarrow as pa
 
 FORMAT_VERSION = 1
 
@@ -8,6 +11,24 @@ FORMAT_VERSION = 1
 class Table(NamedTuple):
     columns: str
     partition: str | None = None
+
+    @property
+    def types(self) -> dict[str, str]:
+        return dict(re.findall(r"(\w+) (\w+(?:<.*?>+)?)", self.columns))
+
+    @property
+    def arrow(self) -> pa.Schema:
+        return pa.schema({name: _arrow_type(kind) for name, kind in self.types.items()})
+
+
+def _arrow_type(kind: str) -> pa.DataType:
+    if kind.startswith("array<"):
+        return pa.list_(_arrow_type(kind[len("array<") : -1]))
+    if kind.startswith("map<"):
+        return pa.map_(*map(_arrow_type, kind[len("map<") : -1].split(", ")))
+    if kind == "timestamp":
+        return pa.timestamp("us", "UTC")
+    return pa.type_for_alias({"int": "int32", "long": "int64", "date": "date32"}.get(kind, kind))
 
 
 _ITEM = "score double, reason string, run_id string"
@@ -32,7 +53,7 @@ TABLES = {
     "ingests": Table(
         "ingest_id string, finished timestamp, format_version int, data_version string, lines long, views long, "
         "filtered map<string, long>, unreadable long, excess_days long, excess_views long, main_host string, "
-        "referrer_host string, key_check string, horizon date, settings string"
+        "referrer_host string, key_check string, settings string"
     ),
     "visitors": Table(
         "run_id string, visitor string, cluster int, stationary array<float>, membership array<float>, state binary",
@@ -46,9 +67,10 @@ TABLES = {
     ),
     "models": Table("run_id string, model string, name string, part int, data binary", "run_id"),
     "runs": Table(
-        "run_id string, date date, finished timestamp, format_version int, model string, models array<string>, "
-        "data_version string, main_host string, warm_from string, settings string, counts map<string, long>, "
-        "timings map<string, double>, quality map<string, double>, traffic array<long>"
+        "run_id string, date date, oldest date, finished timestamp, format_version int, model string, "
+        "models array<string>, data_version string, main_host string, warm_from string, "
+        "settings string, counts map<string, long>, timings map<string, double>, "
+        "quality map<string, double>, traffic array<long>"
     ),
     "recommendations": Table(f"date date, visitor string, rank int, page string, {_ITEM}"),
     "next_pages": Table(f"date date, page string, rank int, next_page string, {_ITEM}"),
@@ -57,6 +79,9 @@ TABLES = {
         "run_id string, date date, finished timestamp, model string, settings string, eligible binary, "
         "timings map<string, double>"
     ),
+    "evaluations": Table(
+        "evaluation_id string, finished timestamp, split timestamp, model string, task string, subset string, "
+        "metric string, cutoff int, value double, low double, high double, questions long"
+    ),
     "forgotten": Table("digest string"),
-    "scratch": Table("run_id string, block binary, kind long", "run_id"),
 }

@@ -1,0 +1,3 @@
+from ctq_spark.cli import main
+
+main()

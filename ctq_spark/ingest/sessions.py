@@ -1,0 +1,83 @@
+"""The `sessions` table, built on Spark and rebuilt only where views have changed."""
+
+import datetime as dt
+from collections.abc import Collection, Iterator
+from functools import partial
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from ctq_spark.blocks import block_row, expanded, pack
+from ctq_spark.distribute import tasks_for
+from ctq_spark.ingest.sessionise import sessionise
+from ctq_spark.settings import SessionSettings
+from ctq_spark.store.lake import Lake, sql_dates, sql_time
+from ctq_spark.store.schemas import TABLES
+
+VIEWS_PER_TASK = 1_500_000
+BLOCK_SESSIONS = 50_000
+ONE_DAY = dt.timedelta(days=1)
+
+
+def build_sessions(views: DataFrame, settings: SessionSettings) -> DataFrame:
+    """One row per session, in the columns of `sessions`."""
+    return _rows(_session_blocks(views, settings))
+
+
+def rebuild_sessions(lake: Lake, days: Collection[dt.date], settings: SessionSettings) -> tuple[int, int]:
+    """Replace every session that a change on these days can reach.
+
+    Gives the number of visitors' days left out on these days as beyond any person, and their views.
+    """
+    margin = dt.timedelta(minutes=settings.idle_minutes, seconds=1)
+    spans = [(midnight(first) - margin, midnight(last + ONE_DAY) + margin) for first, last in _stretches(days)]
+    touched = " OR ".join(f"(`end` >= {sql_time(start)} AND start < {sql_time(end)})" for start, end in spans)
+    touched = f"date <= DATE '{spans[-1][1].date()}' AND ({touched})"
+
+    # Days are read whole, since a visitor's day is judged whole, and as far out as any touched session runs.
+    reach = [(start.date(), end.date()) for start, end in spans]
+    if lake.exists("sessions"):
+        stored = lake.read("sessions").where(touched).groupBy("date").agg(F.max("end").alias("end")).toArrow()
+        reach += [(row["date"], row["end"].astimezone(dt.UTC).date()) for row in stored.to_pylist()]
+    needed = {first + ONE_DAY * day for first, last in reach for day in range((last - first).days + 1)}
+    views = lake.read("page_views").where(f"date IN {sql_dates(sorted(needed))}")
+
+    with lake.kept(_session_blocks(views, settings)) as blocks:
+        lake.replace("sessions", _rows(blocks).where(touched), where=touched)
+        excess = blocks.select(F.inline("excess")).where(f"date IN {sql_dates(days)}")
+        [(excess_days, excess_views)] = excess.coalesce(1).agg(F.count("*"), F.sum("views")).collect()
+    return excess_days, excess_views or 0
+
+
+def midnight(day: dt.date) -> dt.datetime:
+    return dt.datetime.combine(day, dt.time(), dt.UTC)
+
+
+def _stretches(days: Collection[dt.date]) -> list[tuple[dt.date, dt.date]]:
+    """The first and last day of each run of consecutive days."""
+    firsts = sorted(day for day in days if day - ONE_DAY not in days)
+    return list(zip(firsts, sorted(day for day in days if day + ONE_DAY not in days), strict=True))
+
+
+def _session_blocks(views: DataFrame, settings: SessionSettings) -> DataFrame:
+    tasks = tasks_for(views.sparkSession, views.count(), VIEWS_PER_TASK)
+    by_visitor = views.select("visitor", "time", "page", "referrer", "source", "position").repartition(tasks, "visitor")
+    schema = "block binary, excess array<struct<date: date, views: long>>"
+    return by_visitor.mapInArrow(partial(_sessionise_task, settings=settings), schema)
+
+
+def _sessionise_task(batches: Iterator[pa.RecordBatch], settings: SessionSettings) -> Iterator[pa.RecordBatch]:
+    if not (views := list(batches)):
+        return
+    sessions = sessionise(pa.Table.from_batches(views), settings)
+    dates = pa.array(sessions.excess_dates.astype("int32"), pa.date32())
+    excess = pa.StructArray.from_arrays([dates, pa.array(sessions.excess_views)], ["date", "views"])
+    rows = sessions.rows.sort_by("date")
+    for start in range(0, max(1, len(rows)), BLOCK_SESSIONS):
+        once = pa.ListArray.from_arrays([0, len(excess) if start == 0 else 0], excess)
+        yield block_row(pack(rows.slice(start, BLOCK_SESSIONS)), excess=once)
+
+
+def _rows(blocks: DataFrame) -> DataFrame:
+    return blocks.select("block").mapInArrow(expanded, TABLES["sessions"].columns)

@@ -1,0 +1,228 @@
+"""`ctq ingest`: new lines into `page_views`, and `sessions` brought up to date."""
+
+import datetime as dt
+import json
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from ctq_spark.config import Config
+from ctq_spark.distribute import collect, tasks_for
+from ctq_spark.errors import UserError
+from ctq_spark.ingest import staging
+from ctq_spark.ingest.account import Account
+from ctq_spark.ingest.ledger import LEDGER_COLUMNS, Ledger, rules_digest
+from ctq_spark.ingest.pages import namer
+from ctq_spark.ingest.plan import plan_ingest, read_plan
+from ctq_spark.ingest.reader import Rules
+from ctq_spark.ingest.reading import Reading
+from ctq_spark.ingest.repeats import without_repeats
+from ctq_spark.ingest.sessions import ONE_DAY, VIEWS_PER_TASK, rebuild_sessions
+from ctq_spark.store.lake import Lake, sql_dates, sql_numbers, sql_texts, together
+from ctq_spark.store.runs import Ingest, Record, new_id, now
+from ctq_spark.store.schemas import FORMAT_VERSION, TABLES
+from ctq_spark.store.state import KEY_VARIABLE
+from ctq_spark.terminal import Stages
+
+REPEATED = "repeat of a stored view"
+PENDING = "pending-days"
+"""The note of the days whose views an ingest is changing. After a crash it says which sessions to rebuild."""
+
+
+@dataclass(frozen=True)
+class Ingested:
+    ingest: Ingest
+    account: Account
+    notes: list[str]
+    """What was skipped, cut short or left unread."""
+
+
+def ingest(lake: Lake, record: Record, config: Config, stages: Stages, events: DataFrame | None = None) -> Ingested:
+    """Everything is read and checked before the first table changes, and the ledger is written last."""
+    last = record.ingests[-1] if record.ingests else None
+    ingest_id, rules, key = new_id(), rules_digest(config), checked_key(lake, record)
+    with ExitStack() as stack:
+        with stages("Reading the input"):
+            ledger = Ledger(lake.records("sources", LEDGER_COLUMNS), rules)
+            plan = plan_ingest(lake.spark, config.input, events, ledger, None if lake.named else lake.where)
+            erased = pa.array([row["digest"] for row in lake.records("forgotten")], pa.string())
+            barred = staging.Barred(key, erased, _horizon(record, config))
+            read = read_plan(
+                lake.spark, plan, ledger, Rules(config.input, config.pages, key, now().timestamp()), barred
+            )
+            staged = stack.enter_context(lake.kept(read))
+            reading = Reading(plan, collect(staged.where(F.col("kind") == staging.TALLY)), config.input)
+            if not reading.days and not lake.exists("page_views"):
+                raise UserError(_no_views(reading))
+
+        with stages("Storing page views"):
+            chosen_host = config.pages.main_host and namer(config.pages).host(config.pages.main_host)
+            main_host = chosen_host or (last and last.main_host) or _commonest(reading.total.hosts)
+            own_host = main_host or (last and last.referrer_host) or _commonest(reading.sum("linking_hosts"))
+            pending = {dt.date.fromisoformat(day) for day in lake.state.read(PENDING, [])}
+            views = _view_rows(staged, reading, main_host, own_host)
+            added, days, changed = _store_views(lake, views, reading, ledger, pending)
+
+        with stages("Building sessions"):
+            settings = config.model_dump_json(include={"input", "pages", "sessions"})
+            if last and json.loads(last.settings)["sessions"] != json.loads(settings)["sessions"]:
+                days, changed = days | set(_views_by_day(lake.read("page_views"))), True
+                _note_pending(lake, days)
+            excess = rebuild_sessions(lake, days, config.sessions) if days else (0, 0)
+
+            barred_views = reading.sum("barred")
+            dropped = barred_views + Counter({REPEATED: reading.days.total() - added})
+            account = replace(reading.total, views=added, filtered=reading.total.filtered + dropped)
+            row = Ingest(
+                ingest_id=ingest_id,
+                finished=now(),
+                format_version=FORMAT_VERSION,
+                data_version=last.data_version if last and not changed else ingest_id,
+                lines=account.lines,
+                views=account.views,
+                filtered=dict(account.filtered),
+                unreadable=account.unreadable,
+                excess_days=excess[0],
+                excess_views=excess[1],
+                main_host=main_host,
+                referrer_host=own_host,
+                key_check=staging.digest(key, ""),
+                settings=settings,
+            )
+            together(partial(lake.add, "ingests", [asdict(row)]), *_side_tables(lake, staged, reading, row))
+            if sources := reading.source_rows(ingest_id, rules):
+                lake.add("sources", sources)
+            lake.state.remove(PENDING)
+    record.ingests.append(row)
+    return Ingested(row, account, _notes(reading))
+
+
+def checked_key(lake: Lake, record: Record) -> bytes:
+    """The visitor key, which must be the one that the stored views were made with."""
+    key = lake.state.key(create=not record.ingests)
+    if record.ingests and record.ingests[-1].key_check != staging.digest(key, ""):
+        raise UserError(
+            f"The visitor key is not the one that {lake.where} was made with, so every visitor would seem new. "
+            f"Set {KEY_VARIABLE} to the first key, or restore {lake.state.folder}/_ctq/key."
+        )
+    return key
+
+
+def _horizon(record: Record, config: Config) -> dt.date | None:
+    """Retention has deleted the views before this day, and only a backfill has a use for them."""
+    if not record.publications:
+        return None
+    kept = record.publications[-1].date - ONE_DAY * (config.keep.days - 1)
+    return min(kept, config.date - ONE_DAY * config.train.days) if config.date else kept
+
+
+def _commonest(hosts: Counter[str]) -> str | None:
+    return min(hosts, key=lambda host: (-hosts[host], host), default=None)
+
+
+def _view_rows(staged: DataFrame, reading: Reading, main_host: str | None, own_host: str | None) -> DataFrame:
+    blocks = staged.where(F.col("kind") >= staging.VIEWS)
+    if max((tally.days.total() for tally in reading.tallies), default=0) > VIEWS_PER_TASK:
+        # One task had to unpack a large gzip file, but all can share in storing it.
+        blocks = blocks.repartition(tasks_for(staged.sparkSession, reading.days.total(), VIEWS_PER_TASK), "kind")
+    rows = partial(staging.view_rows, main_host=main_host, own_host=own_host)
+    return blocks.select("block").mapInArrow(rows, staging.ROW_SCHEMA)
+
+
+def _store_views(
+    lake: Lake, views: DataFrame, reading: Reading, ledger: Ledger, pending: set[dt.date]
+) -> tuple[int, set[dt.date], bool]:
+    """How many views were added, the days whose sessions are now in doubt, and whether the views differ from before."""
+    has_stored = lake.exists("page_views")
+    outdated, unfinished = _outdated(reading, ledger), _unfinished(reading, ledger, crashed=bool(pending))
+    stale = " OR ".join(outdated + unfinished) if has_stored else ""
+    removed = _views_by_day(lake.read("page_views").where(stale)) if stale else Counter()
+    with ExitStack() as stack:
+        added = reading.days
+        if added and (has_stored or reading.may_repeat_itself()):
+            # A repeated event can carry a later time than its first delivery.
+            reach = (-1, 0, 1) if reading.any("has_events") else (0,)
+            near = f"date IN {sql_dates({day + ONE_DAY * step for day in added for step in reach})}"
+            stored = lake.read("page_views").where(near).where(f"NOT ({stale or 'false'})") if has_stored else None
+            views = stack.enter_context(lake.kept(without_repeats(_finished(views, reading, ledger), stored)))
+            added = _views_by_day(views)
+        days = pending | set(added) | set(removed)
+        _note_pending(lake, days)
+        if removed:
+            lake.delete("page_views", f"date IN {sql_dates(removed)} AND ({stale})")
+        if added:
+            lake.append("page_views", views)
+    grown = any(reading.end(origin) > ledger.end(reading.source(origin)) for origin in reading.plan.probes)
+    return added.total(), days, bool(pending or added != removed or (removed and (outdated or grown)))
+
+
+def _outdated(reading: Reading, ledger: Ledger) -> list[str]:
+    """Conditions for the stored views that were made under other rules from what has just been read again."""
+    sources = {origin.source for origin in reading.plan.origins} & ledger.outdated_sources
+    tables = {origin.name for origin in reading.plan.origins} & ledger.outdated_tables
+    conditions = [(sources, f"source IN {sql_numbers(sources)}"), (tables, f"file IN {sql_texts(tables)}")]
+    return [condition for members, condition in conditions if members]
+
+
+def _unfinished(reading: Reading, ledger: Ledger, crashed: bool) -> list[str]:
+    """A condition for the stored views of last lines that had no line end, where they have just been read again."""
+    again = {reading.source(o) for o in reading.plan.probes if reading.end(o) >= ledger.end(reading.source(o))}
+    sources = again if crashed else again & ledger.open_sources
+    return [f"(open AND source IN {sql_numbers(sources)})"] if sources else []
+
+
+def _finished(views: DataFrame, reading: Reading, ledger: Ledger) -> DataFrame:
+    """Without the cut last line of a copy whose original goes on."""
+    furthest: Counter[int] = Counter()
+    for origin in reading.plan.probes:
+        source = reading.source(origin)
+        furthest[source] = max(furthest[source], reading.end(origin), ledger.end(source))
+    short = [reading.plan.origins[o].name for o in reading.open_origins if reading.end(o) < furthest[reading.source(o)]]
+    return views.where(~(F.col("open") & F.col("file").isin(short))) if short else views
+
+
+def _views_by_day(views: DataFrame) -> Counter[dt.date]:
+    return Counter({row["date"]: row["count"] for row in views.groupBy("date").count().toArrow().to_pylist()})
+
+
+def _note_pending(lake: Lake, days: set[dt.date]) -> None:
+    lake.state.write(PENDING, sorted(map(str, days)))
+
+
+def _side_tables(lake: Lake, staged: DataFrame, reading: Reading, row: Ingest) -> list[Callable[[], None]]:
+    writes: list[Callable[[], None]] = []
+    if (rejected := reading.rejected_rows(row.ingest_id)) or not lake.exists("rejected"):
+        writes.append(partial(lake.add, "rejected", rejected))
+    if reading.any("has_gone"):
+        blocks = staged.where(F.col("kind") == staging.GONE).select("block")
+        gone = blocks.mapInArrow(partial(staging.gone_rows, main_host=row.main_host), TABLES["gone"].columns)
+        writes.append(partial(lake.append, "gone", gone.groupBy("page").agg(F.max("time").alias("time"))))
+    return writes
+
+
+def _notes(reading: Reading) -> list[str]:
+    notes = [f"Skipped {probe.file.uri}: {probe.skipped}." for probe in reading.plan.skipped]
+    notes += [
+        f"{reading.plan.origins[origin].name} is truncated; its complete lines were read."
+        for origin, account in reading.accounts.items()
+        if account.truncated
+    ]
+    if reading.plan.unchanged:
+        notes.append(f"Files that were read before and have not changed: {reading.plan.unchanged:,}.")
+    return notes
+
+
+def _no_views(reading: Reading) -> str:
+    total = reading.total
+    reasons = (total.filtered + Counter(unreadable=total.unreadable)).most_common(3)
+    found = [f"{count:,} {reason}" for reason, count in reasons] + _notes(reading)[:2]
+    return (
+        f"No page views in the {total.lines:,} lines of the input ({'; '.join(found)}). "
+        "`ctq inspect PATH` shows how it is read."
+    )

@@ -1,0 +1,72 @@
+"""Final lists as rows: what the nightly tables hold."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from ctq_spark.core.histories import NO_DWELL, UNKNOWN, Histories
+from ctq_spark.core.ragged import owners, places
+from ctq_spark.predictors.base import Contexts, Predictor, Request, Site
+from ctq_spark.predictors.ranking import rank
+from ctq_spark.predictors.reasons import explain
+from ctq_spark.store.visitors import next_visit_contexts
+
+ITEMS_AT_ONCE = 100_000
+
+
+def list_schema(owner: str, item: str) -> str:
+    return f"{owner} string, rank int, {item} string, score double, reason string"
+
+
+def new_visitors(site: Site, current: Histories, names: pa.StringArray | None = None) -> Contexts:
+    """The contexts of visitors who have no past."""
+    past = Histories.empty(current.n_visitors)
+    return Contexts(current, past, *site.segments.profiles(past), names)
+
+
+@dataclass(frozen=True)
+class Lister:
+    model: Predictor
+    site: Site
+    request: Request
+
+    def for_visitors(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """Each visitor's next visit, from their rows of `visitors`."""
+        for batch in batches:
+            for start in range(0, len(batch), self._step):
+                rows = batch.slice(start, self._step)
+                yield self._rows(next_visit_contexts(rows), rows["visitor"], "visitor", "page")
+
+    def for_pages(self, pages: np.ndarray) -> Iterator[pa.RecordBatch]:
+        """The next click of a new visitor who has landed on each page."""
+        for start in range(0, len(pages), self._step):
+            some = pages[start : start + self._step].astype(np.int32)
+            each, names = np.arange(len(some) + 1), self.site.vocabulary.names.take(some)
+            times, dwell = np.full(len(some), self.site.now), np.full(len(some), NO_DWELL, np.float32)
+            current = Histories(some, times, dwell, np.full_like(some, UNKNOWN), each, each)
+            yield self._rows(new_visitors(self.site, current, names), names, "page", "next_page")
+
+    def for_anyone(self) -> pa.RecordBatch:
+        """The first visit of a new visitor."""
+        contexts = new_visitors(self.site, Histories.empty(1))
+        return self._rows(contexts, pa.array([""]), "visitor", "page").drop_columns("visitor")
+
+    @property
+    def _step(self) -> int:
+        return max(1, ITEMS_AT_ONCE // self.request.n)
+
+    def _rows(self, contexts: Contexts, names: pa.Array, owner: str, item: str) -> pa.RecordBatch:
+        lists = rank(self.model, self.site, contexts, self.request)
+        reasons = pa.array(lists.subjects.astype(np.int64) << 8 | lists.reasons).dictionary_encode()
+        sentences = [explain(self.site, code & 0xFF, code >> 8) for code in reasons.dictionary.to_pylist()]
+        return pa.record_batch(
+            {
+                owner: names.take(owners(lists.offsets)),
+                "rank": (places(lists.offsets) + 1).astype(np.int32),
+                item: self.site.vocabulary.names.take(lists.pages),
+                "score": lists.scores,
+                "reason": pa.array(sentences, pa.string()).take(reasons.indices),
+            }
+        )

@@ -1,0 +1,50 @@
+"""The checks that keep a bad night from replacing good recommendations."""
+
+from ctq_spark.config import Config
+from ctq_spark.errors import RefusedError
+from ctq_spark.store.runs import Run
+from ctq_spark.training.window import Window
+
+FEWEST_VIEWS = 100
+"""Below this many views a day, or visitors in all, a drop may be chance."""
+FEWEST_QUESTIONS = 100
+
+
+def refuse(reason: str, published: Run) -> RefusedError:
+    return RefusedError(
+        f"{reason}\nThe lists of {published.date} (run {published.run_id}) stay published. Use --force to replace them."
+    )
+
+
+def check_traffic(window: Window, published: Run, config: Config) -> None:
+    if not window.has_views_on_date:
+        raise refuse(f"No page views on {window.date}. Has the log feed stopped?", published)
+    usual, share = min(published.traffic), config.checks.min_traffic
+    if usual >= FEWEST_VIEWS and window.traffic[0] < share * usual:
+        raise refuse(
+            f"The input has collapsed: {window.traffic[0]:,} views in the last 24 hours, under {share:.0%} "
+            f"(checks.min_traffic) of the {usual:,} on the quietest recent day.",
+            published,
+        )
+
+
+def check_visitors(visitors: int, published: Run, config: Config) -> None:
+    # A shorter window has fewer visitors because it was asked to.
+    usual = published.counts["visitors"] * min(1, config.train.days / published.section("train")["days"])
+    share = config.checks.min_visitors_kept
+    if usual >= FEWEST_VIEWS and visitors < share * usual:
+        raise refuse(
+            f"The input has collapsed: {visitors:,} visitors in the training window, under {share:.0%} "
+            f"(checks.min_visitors_kept) of the published run's {published.counts['visitors']:,}.",
+            published,
+        )
+
+
+def check_quality(quality: dict[str, float], published: Run, config: Config) -> None:
+    if quality.get("questions", 0) >= FEWEST_QUESTIONS and quality["margin_high"] < 0:
+        raise refuse(
+            f"The model {config.model} scores MRR {quality[f'{config.model}.mrr']:.3f} on held-out clicks, "
+            f"clearly under {config.checks.min_quality:.0%} (checks.min_quality) "
+            f"of popular's {quality['popular.mrr']:.3f}.",
+            published,
+        )

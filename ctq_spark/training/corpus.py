@@ -1,0 +1,206 @@
+"""The training sessions, held on the cluster as blocks of whole visitors."""
+
+import datetime as dt
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from ctq_spark.blocks import BLOCK_SCHEMA, block_row, dump, loaded
+from ctq_spark.core.histories import NO_DWELL, UNKNOWN, Histories
+from ctq_spark.core.ragged import offsets_of, run_offsets, run_starts
+from ctq_spark.core.vocabulary import Vocabulary
+from ctq_spark.distribute import collect, cores, tasks_for
+from ctq_spark.store.lake import Lake
+
+VIEWS_PER_TASK = 500_000
+SAMPLE_VIEWS = 1_000_000
+SAMPLE_VIEWS_A_VISITOR = 2_000
+SUMS_COLLECTED = 4
+
+Arrays = tuple[np.ndarray, ...]
+
+
+@dataclass(frozen=True)
+class Block:
+    """Whole visitors, in order of id."""
+
+    visitors: pa.StringArray
+    draws: np.ndarray
+    """float64 [visitors]: in [0, 1), and fixed by the id, so that samples do not depend on the partitioning."""
+    histories: Histories
+
+    def take(self, rows: np.ndarray) -> "Block":
+        return Block(self.visitors.take(rows), self.draws[rows], self.histories.take(rows))
+
+    def before(self, moment: float) -> "Block":
+        """The visitors who had come by then, with what they had viewed."""
+        earlier = replace(self, histories=self.histories.before(moment))
+        return earlier.take(np.flatnonzero(np.diff(earlier.histories.visitor_offsets)))
+
+
+class Size(NamedTuple):
+    views: int
+    sessions: int
+    visitors: int
+    capped_views: int
+    """With each visitor cut to what a sample takes of them."""
+    last_view: float
+
+
+@dataclass(frozen=True)
+class Corpus:
+    blocks: DataFrame
+    """One dumped Block a row."""
+    vocabulary: Vocabulary
+    views: int
+    """An upper bound that is known before any pass."""
+    moment: float | None = None
+    """Views from this time on are out of sight."""
+
+    def before(self, moment: float) -> "Corpus":
+        return replace(self, moment=moment)
+
+    @cached_property
+    def size(self) -> Size:
+        *counts, last_views = zip(*self.gather(_size), strict=True)
+        views, sessions, visitors, capped_views = map(sum, counts)
+        return Size(views, sessions, visitors, capped_views, max(last_views))
+
+    def each(self, work: Callable[[Block], Iterable[pa.RecordBatch]], schema: str) -> DataFrame:
+        """The rows that `work` gives for each block."""
+        read = partial(_blocks, moment=self.moment)
+        return self.blocks.mapInArrow(lambda rows: (batch for block in read(rows) for batch in work(block)), schema)
+
+    def gather(self, work: Callable[[Block], Any]) -> list[Any]:
+        """A small result from each block, on the driver and in no order."""
+        return collect(self.each(lambda block: [block_row(dump(work(block)))], BLOCK_SCHEMA))
+
+    def total(self, step: Callable[[Histories], Arrays]) -> Arrays:
+        """The elementwise sums of `step` over the blocks. Spark adds up all but the last few."""
+        width, read = cores(self.blocks.sparkSession), partial(_blocks, moment=self.moment)
+        sums = self.blocks.coalesce(width).mapInArrow(
+            lambda rows: _sum_row(step(block.histories) for block in read(rows)), BLOCK_SCHEMA
+        )
+        if min(width, self.views // VIEWS_PER_TASK) > SUMS_COLLECTED:
+            sums = sums.repartition(SUMS_COLLECTED).mapInArrow(lambda rows: _sum_row(loaded(rows)), BLOCK_SCHEMA)
+        return reduce(_add, collect(sums))
+
+    def sample(self) -> Block:
+        """About SAMPLE_VIEWS views of whole visitors, in random order."""
+        share = SAMPLE_VIEWS / self.size.capped_views
+
+        def draw(block: Block) -> Block:
+            drawn = block.take(np.flatnonzero(block.draws < share))
+            return replace(drawn, histories=drawn.histories.latest(SAMPLE_VIEWS_A_VISITOR))
+
+        parts = self.gather(draw)
+        sample = Block(
+            pa.concat_arrays([part.visitors for part in parts]),
+            np.concatenate([part.draws for part in parts]),
+            Histories.concatenate([part.histories for part in parts]),
+        )
+        return sample.take(np.argsort(sample.draws))
+
+
+@contextmanager
+def open_corpus(
+    lake: Lake,
+    sessions: DataFrame,
+    views: int,
+    vocabulary: Vocabulary | Callable[[DataFrame], Vocabulary],
+    end: dt.datetime | None = None,
+) -> Iterator[Corpus]:
+    """These sessions, of about so many views, cut off at `end`.
+
+    `vocabulary` may be a function of the rows (page, visitors).
+    """
+    draw = F.shiftrightunsigned(F.xxhash64("visitor"), 11) / 2.0**53
+    by_visitor = (
+        sessions.select("visitor", "start", "pages", "dwell", "referrers")
+        .repartitionByRange(tasks_for(lake.spark, views, VIEWS_PER_TASK), "visitor")
+        .withColumn("draw", draw)
+    )
+    named = by_visitor.mapInArrow(partial(_name_task, end=end.timestamp() if end else None), BLOCK_SCHEMA)
+    with ExitStack() as stack:
+        if callable(vocabulary):
+            named = stack.enter_context(lake.kept(named))
+            counted = named.mapInArrow(_page_visitors, "page string, visitors long")
+            vocabulary = vocabulary(counted.groupBy("page").agg(F.sum("visitors").alias("visitors")))
+        numbered = named.mapInArrow(partial(_number_task, vocabulary=vocabulary), BLOCK_SCHEMA)
+        yield Corpus(stack.enter_context(lake.kept(numbered)), vocabulary, views)
+
+
+def block_of(sessions: pa.Table) -> tuple[Block, pa.StringArray]:
+    """The block of these sessions, and the names that its page numbers stand for."""
+    sessions = sessions.sort_by([("visitor", "ascending"), ("start", "ascending")]).combine_chunks()
+    visitors = pc.dictionary_encode(sessions["visitor"].chunk(0))
+    visitor_offsets = run_offsets(run_starts(visitors.indices.to_numpy()))
+    lengths = pc.list_value_length(sessions["pages"]).to_numpy()
+    offsets = offsets_of(lengths)
+
+    pages = pc.dictionary_encode(sessions["pages"].chunk(0).flatten())
+    referrers = pc.dictionary_encode(sessions["referrers"].chunk(0).flatten())
+    names = pc.unique(pa.concat_arrays([pages.dictionary, referrers.dictionary]))
+    referrer_numbers = pc.index_in(referrers.dictionary, names).take(referrers.indices).fill_null(UNKNOWN)
+
+    dwell = sessions["dwell"].chunk(0).flatten().fill_null(NO_DWELL).to_numpy()
+    # In whole microseconds, so that a view's time does not depend on the sessions before it.
+    stays = np.rint(np.maximum(dwell, 0) * 1e6).astype(np.int64)
+    elapsed = np.cumsum(stays) - stays
+    starts = sessions["start"].cast(pa.int64()).to_numpy()
+    histories = Histories(
+        np.array(pages.indices, np.int32),
+        (elapsed + np.repeat(starts - elapsed[offsets[:-1]], lengths)) / 1e6,
+        dwell.astype(np.float32),
+        np.array(referrer_numbers, np.int32),
+        offsets,
+        visitor_offsets,
+    )
+    return Block(visitors.dictionary, sessions["draw"].to_numpy()[visitor_offsets[:-1]], histories), names
+
+
+def _name_task(batches: Iterator[pa.RecordBatch], end: float | None) -> Iterator[pa.RecordBatch]:
+    if sessions := list(batches):
+        block, names = block_of(pa.Table.from_batches(sessions))
+        block = block if end is None else block.before(end)
+        yield block_row(dump((block, names)))
+
+
+def _page_visitors(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    for block, names in loaded(batches):
+        pairs = np.sort(block.histories.view_visitors << 32 | block.histories.pages)
+        visitors = np.bincount(pairs[run_starts(pairs)] & 0xFFFFFFFF, minlength=len(names))
+        yield pa.record_batch({"page": names, "visitors": visitors}).filter(visitors > 0)
+
+
+def _number_task(batches: Iterator[pa.RecordBatch], vocabulary: Vocabulary) -> Iterator[pa.RecordBatch]:
+    for block, names in loaded(batches):
+        yield block_row(dump(replace(block, histories=block.histories.renumbered(vocabulary.numbers(names)))))
+
+
+def _blocks(rows: Iterable[pa.RecordBatch], moment: float | None) -> Iterator[Block]:
+    return (block if moment is None else block.before(moment) for block in loaded(rows))
+
+
+def _size(block: Block) -> Size:
+    histories = block.histories
+    capped = int(np.minimum(np.diff(histories.view_offsets), SAMPLE_VIEWS_A_VISITOR).sum())
+    last_view = float(histories.times.max(initial=-np.inf))
+    return Size(histories.n_views, histories.n_sessions, histories.n_visitors, capped, last_view)
+
+
+def _add(left: Arrays, right: Arrays) -> Arrays:
+    return tuple(a + b for a, b in zip(left, right, strict=True))
+
+
+def _sum_row(terms: Iterator[Arrays]) -> Iterator[pa.RecordBatch]:
+    if (first := next(terms, None)) is not None:
+        yield block_row(dump(reduce(_add, terms, tuple(first))))

@@ -1,0 +1,55 @@
+"""The predictors' count tables, summed on Spark in one pass."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from math import ceil
+
+import numpy as np
+import pyarrow as pa
+
+from ctq_spark.blocks import BLOCK_SCHEMA, block_row, dump, loaded
+from ctq_spark.core.counts import CountTable, Entries, joined, summed, tabulate
+from ctq_spark.core.ragged import offsets_of
+from ctq_spark.distribute import collect
+from ctq_spark.predictors.base import Count, Site
+from ctq_spark.training.corpus import Block, Corpus
+
+VIEWS_PER_SHARD = 1_000_000
+
+
+def count_tables(corpus: Corpus, counts: Sequence[Count], site: Site) -> dict[str, CountTable]:
+    """Each count's table, pruned to its limits.
+
+    The keys are dealt into shards, whose number follows from the data alone, so the partitioning cannot change what is
+    pruned.
+    """
+    by_name = {count.name: count for count in counts}
+    if not by_name:
+        return {}
+    shards = ceil(corpus.views / VIEWS_PER_SHARD)
+    parts = corpus.each(
+        partial(_deal, counts=by_name, site=site, shards=shards), "block binary, name string, shard int"
+    )
+
+    def tabulate_shard(rows: pa.Table) -> pa.Table:
+        count = by_name[rows["name"][0].as_py()]
+        # Twice a shard's share of the limit leaves the driver room to keep the heaviest of all.
+        table = tabulate(list(loaded(rows.to_batches())), count.per_row).capped(2 * count.limit // shards)
+        return pa.table(block_row(dump((count.name, table))))
+
+    tables = defaultdict(list)
+    grouped = parts.repartition(2 * shards, "name", "shard").groupBy("name", "shard")
+    for name, table in collect(grouped.applyInArrow(tabulate_shard, BLOCK_SCHEMA)):
+        tables[name].append(table)
+    return {name: joined(tables[name]).capped(count.limit) for name, count in by_name.items()}
+
+
+def _deal(block: Block, counts: Mapping[str, Count], site: Site, shards: int) -> Iterator[pa.RecordBatch]:
+    for name, count in counts.items():
+        entries = summed([count.entries(block.histories, site)])
+        homes = ((entries.keys * 0x5851F42D4C957F2D >> 33) % shards).astype(np.uint16)
+        order, offsets = np.argsort(homes, kind="stable"), offsets_of(np.bincount(homes, minlength=shards))
+        for shard in range(shards):
+            part = Entries(*(column[order[offsets[shard] : offsets[shard + 1]]] for column in entries))
+            yield block_row(dump(part), name=pa.array([name]), shard=pa.array([shard], pa.int32()))

@@ -1,0 +1,73 @@
+"""The Spark stages over single visitors: their own HMMs, and their nearest neighbours."""
+
+import pickle
+from collections.abc import Iterator
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+
+from ctq_spark.blocks import BLOCK_SCHEMA, expanded, pack
+from ctq_spark.core.divergence import distinct, nearest, visitor_neighbours
+from ctq_spark.core.fitting import choose_profiles
+from ctq_spark.core.segments import Segments
+from ctq_spark.core.settings import SegmentSettings
+from ctq_spark.distribute import for_each, gather, tasks_for
+from ctq_spark.store.visitors import visitor_rows
+from ctq_spark.training.corpus import Block, Corpus
+
+VISITOR_SCHEMA = "visitor string, cluster int, stationary array<float>, membership array<float>, state binary"
+VISITORS_AT_ONCE = 20_000
+PAIRS_PER_TASK = 2_000_000_000
+
+
+def profile_visitors(corpus: Corpus, segments: Segments) -> DataFrame:
+    """One row per visitor, in order: their cluster, and their own HMM's share of time in each interest."""
+    profiles = corpus.blocks.mapInPandas(partial(_profile_blocks, segments=segments), BLOCK_SCHEMA)
+    return profiles.mapInArrow(expanded, VISITOR_SCHEMA)
+
+
+def find_neighbours(spark: SparkSession, profiles: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each profile's `k` nearest by symmetric KL, and their divergences. A task takes one band of the matrix."""
+    edges = np.linspace(0, len(profiles), tasks_for(spark, len(profiles) ** 2, PAIRS_PER_TASK) + 1).astype(int)
+    bands = gather(spark, list(pairwise(edges)), lambda band: nearest(profiles, *band, k))
+    return np.concatenate([indices for indices, _ in bands]), np.concatenate([values for _, values in bands])
+
+
+class Neighbours:
+    """The nearest visitors among those chosen from a sample. The merge and the table share one search."""
+
+    def __init__(self, spark: SparkSession, sample: Block, stationary: np.ndarray, settings: SegmentSettings) -> None:
+        chosen = choose_profiles(sample.histories, settings)
+        self._spark, self._k, self._visitors = spark, settings.neighbours, sample.visitors.take(chosen)
+        self._profiles, self._inverse = distinct(stationary[chosen])
+        self._found: tuple[np.ndarray, np.ndarray] | None = None
+
+    def find(self, profiles: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        if k != self._k or not np.array_equal(profiles, self._profiles):
+            return find_neighbours(self._spark, profiles, k)
+        self._found = self._found or find_neighbours(self._spark, profiles, k)
+        return self._found
+
+    def rows(self) -> DataFrame:
+        """One row per visitor and neighbour."""
+        found = partial(visitor_neighbours, self._inverse, *self.find(self._profiles, self._k), self._k)
+
+        def named(names: pa.StringArray) -> list[pa.RecordBatch]:
+            visitors, neighbours, divergences = found()
+            columns = [names.take(visitors), names.take(neighbours), pa.array(divergences, pa.float64())]
+            return [pa.record_batch(columns, ["visitor", "neighbour", "divergence"])]
+
+        return for_each(self._spark, [self._visitors], named, "visitor string, neighbour string, divergence double")
+
+
+def _profile_blocks(frames: Iterator[pd.DataFrame], segments: Segments) -> Iterator[pd.DataFrame]:
+    for frame in frames:
+        for block in map(pickle.loads, frame["block"]):
+            for start in range(0, len(block.visitors), VISITORS_AT_ONCE):
+                some = block.take(np.arange(start, min(start + VISITORS_AT_ONCE, len(block.visitors))))
+                rows = visitor_rows(some.visitors, some.histories, *segments.profiles(some.histories))
+                yield pd.DataFrame({"block": [pack(rows)]})

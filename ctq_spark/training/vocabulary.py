@@ -1,0 +1,36 @@
+"""Choosing the pages that a run knows."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from ctq_spark.config import Config
+from ctq_spark.core.vocabulary import Vocabulary
+from ctq_spark.errors import UserError
+from ctq_spark.user_files import as_pages, read_columns
+
+
+def choose_vocabulary(pages: DataFrame, config: Config, main_host: str | None) -> Vocabulary:
+    """The pages with the most visitors, from rows of (page, visitors)."""
+    top = pages.orderBy(F.desc("visitors"), "page").limit(config.train.max_pages).toArrow()
+    if not len(top):
+        raise UserError("There are no page views to train on. Check the date, or the split.")
+    names, visitors = top["page"].combine_chunks().cast(pa.string()), np.array(top["visitors"])
+    categories = pa.nulls(len(names), pa.string())
+    if file := config.train.categories:
+        urls, labels = read_columns(file, "train.categories", ["page", "category"])
+        categories = pa.array(labels, pa.string()).take(pc.index_in(names, as_pages(urls, config.pages, main_host)))
+        if categories.null_count == len(categories):
+            raise UserError(f"No page in {file} (train.categories) was viewed. Write them as page_views does.")
+    return Vocabulary(names, visitors, visitors >= config.recommend.min_visitors, categories)
+
+
+def read_links(vocabulary: Vocabulary, config: Config, main_host: str | None) -> np.ndarray | None:
+    """int32 [links, 2]: the user's links between known pages."""
+    if not (file := config.predictors.pagerank.links):
+        return None
+    ends = read_columns(file, "predictors.pagerank.links", ["page", "next_page"])
+    links = np.stack([vocabulary.numbers(as_pages(urls, config.pages, main_host)) for urls in ends], axis=1)
+    return links[(links >= 0).all(axis=1)]

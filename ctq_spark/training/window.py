@@ -1,0 +1,78 @@
+"""The days that a run trains on, and how much traffic they had."""
+
+import datetime as dt
+from dataclasses import dataclass
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from ctq_spark.config import Config
+from ctq_spark.errors import UserError
+from ctq_spark.ingest.sessions import ONE_DAY, midnight
+from ctq_spark.store.lake import Lake
+
+DAYS_COMPARED = 7
+HOUR = 3600
+
+
+@dataclass(frozen=True)
+class Window:
+    date: dt.date
+    oldest: dt.date
+    """The first day that is stored, in the window or before it."""
+    sessions: DataFrame
+    """Those that start in the window. The last may run on past `end`."""
+    views: int
+    daily_sessions: dict[dt.date, int]
+    traffic: list[int]
+    """Views in the 24 hours up to the last session's hour, then in each whole 24 hours before, for a week."""
+    has_views_on_date: bool
+
+    @property
+    def end(self) -> dt.datetime:
+        return midnight(self.date + ONE_DAY)
+
+
+def open_window(lake: Lake, config: Config) -> Window:
+    if not lake.exists("sessions"):
+        raise UserError(f"{lake.where} holds no sessions. Check the output, or run `ctq ingest` first.")
+    hours = (
+        lake.read("sessions")
+        .groupBy("date", F.floor(F.unix_seconds("start") / HOUR).alias("hour"))
+        .agg(F.count("*").alias("sessions"), F.sum(F.size("dwell")).alias("views"), F.max("end").alias("end"))
+        .toArrow()
+        .to_pylist()
+    )
+    if not hours:
+        raise UserError(
+            f"{lake.where} holds no sessions: every visitor's day was beyond what a person does. "
+            "If all traffic has one address, log the forwarded one; "
+            "otherwise raise sessions.max_views_a_day and sessions.max_views_a_minute."
+        )
+    oldest = min(hour["date"] for hour in hours)
+    newest = max(hour["end"] for hour in hours).astimezone(dt.UTC).date()
+    date = config.date or newest
+    first = date - ONE_DAY * (config.train.days - 1)
+    hours = [hour for hour in hours if first <= hour["date"] <= date]
+    if not hours:
+        raise UserError(
+            f"No page views from {first} to {date}: the stored ones run from {oldest} to {newest}. "
+            "Give another --date, or none."
+        )
+
+    daily = dict.fromkeys(sorted(hour["date"] for hour in hours), 0)
+    earliest, latest = min(hour["hour"] for hour in hours), max(hour["hour"] for hour in hours)
+    traffic = [0] * max(1, min(DAYS_COMPARED, (latest - earliest + 1) // 24))
+    for hour in hours:
+        daily[hour["date"]] += hour["sessions"]
+        if (days_back := (latest - hour["hour"]) // 24) < len(traffic):
+            traffic[days_back] += hour["views"]
+    return Window(
+        date=date,
+        oldest=oldest,
+        sessions=lake.read("sessions").where(F.col("date").between(first, date)),
+        views=sum(hour["views"] for hour in hours),
+        daily_sessions=daily,
+        traffic=traffic,
+        has_views_on_date=max(hour["end"] for hour in hours) >= midnight(date),
+    )
