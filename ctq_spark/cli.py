@@ -115,7 +115,7 @@ def _stage(arguments: Arguments) -> None:
     if arguments.command in ("run", "ingest") and not config.input.paths:
         raise UserError("No input. Give --input a file, folder, glob, URI or table.")
     table = getattr(arguments, "table", None)
-    spark = _spark(config, table)
+    spark = _spark(config, table, config.evaluate.lists)
     from ctq_spark import pipeline
 
     getattr(pipeline, arguments.command)(spark, config, *([table] if table else []))

@@ -10,9 +10,11 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from ctq_spark.config import Config
+from ctq_spark.core.vocabulary import Vocabulary
 from ctq_spark.distribute import for_each, tasks_for
 from ctq_spark.errors import UserError
 from ctq_spark.ingest.pages import matches
+from ctq_spark.ingest.settings import PageSettings
 from ctq_spark.predictors.base import Predictor, Request, Site
 from ctq_spark.serving import Lister, list_schema
 from ctq_spark.settings import RecommendSettings
@@ -66,6 +68,22 @@ def write_elsewhere(lake: Lake, record: Record, run: Run, config: Config, table:
     return lake.address(table)
 
 
+def allowed_pages(
+    vocabulary: Vocabulary, settings: RecommendSettings, pages: PageSettings, main_host: str | None
+) -> np.ndarray:
+    """bool [pages]: those that the settings let a list hold."""
+    names = vocabulary.names
+    eligible = vocabulary.public & ~matches(names, settings.exclude)
+    if settings.allow:
+        allowed = as_pages(read_lines(settings.allow, "recommend.allow"), pages, main_host)
+        eligible &= np.isin(np.arange(len(names)), vocabulary.numbers(allowed))
+    if vocabulary.public.any() and not eligible.any():
+        raise UserError(
+            "recommend.allow and recommend.exclude leave no page to recommend. Compare them with page_views."
+        )
+    return eligible
+
+
 def _prepare(
     lake: Lake, record: Record, run: Run, config: Config, models: tuple[Site, Predictor] | None
 ) -> tuple[str, RecommendSettings, Lister]:
@@ -80,14 +98,7 @@ def _prepare(
         )
     site, model = models or (record.site(run), record.model(run, name))
     names = site.vocabulary.names
-    eligible = site.vocabulary.public & ~matches(names, settings.exclude)
-    if settings.allow:
-        allowed = as_pages(read_lines(settings.allow, "recommend.allow"), run.page_settings, run.main_host)
-        eligible &= np.isin(np.arange(len(names)), site.vocabulary.numbers(allowed))
-    if site.vocabulary.public.any() and not eligible.any():
-        raise UserError(
-            "recommend.allow and recommend.exclude leave no page to recommend. Compare them with page_views."
-        )
+    eligible = allowed_pages(site.vocabulary, settings, run.page_settings, run.main_host)
     eligible &= ~np.isin(np.arange(len(names)), site.vocabulary.numbers(_withdrawn(lake, run)))
     if not eligible.any():
         note(f"The lists are empty: no page has recommend.min_visitors={settings.min_visitors} visitors yet.")
