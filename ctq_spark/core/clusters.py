@@ -15,7 +15,8 @@ ROW_PRIOR = 8.0
 EVEN_PRIOR = 1.0
 """Spread evenly over such a row, so that a cluster may do what the site seldom does."""
 STAY_PRIOR = 20.0
-EMISSION_PRIOR = 300.0
+EMISSION_PRIOR = 1000.0
+"""The site's emissions count as this many views of each interest."""
 HEAD = 20_000
 """Clusters have emissions of their own for this many leading pages. Rarer pages have too few views to tell."""
 NEGLIGIBLE = 1e-3

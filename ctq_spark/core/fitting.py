@@ -108,7 +108,7 @@ def _carried_over(
     shares = np.zeros_like(affinity)
     support[numbers[kept]], affinity[numbers[kept]] = old.support[kept], old.affinity[kept]
     shares[numbers[kept]] = old.shares()[kept]
-    carried = shares.any(1)
+    carried = shares.sum(1) > 0
     placing = Placing(support, shares, carried, old.n_interests)
     placing.place(placing.votes(views), sections(vocabulary), support, affinity)
     shares[~carried] = affinity[~carried]

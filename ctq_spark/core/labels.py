@@ -37,9 +37,9 @@ def _first_free(options: Iterable[str], fallback: str, taken: Sequence[str | Non
 
 
 def _folders(name: str) -> list[str]:
-    """The folders above a page, deepest first, without the root."""
-    parts = name.partition("?")[0].split("/")
-    return ["/".join(parts[:depth]) + "/" for depth in range(len(parts) - 1, 0, -1) if any(parts[:depth])]
+    """The page taken as a folder, and the folders above it, without the root."""
+    parts = name.partition("?")[0].rstrip("/").split("/")
+    return ["/".join(parts[:depth]) + "/" for depth in range(len(parts), 0, -1) if any(parts[:depth])]
 
 
 def _group_shares(vocabulary: Vocabulary, pages: np.ndarray, weights: np.ndarray) -> Counter[str]:

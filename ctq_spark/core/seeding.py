@@ -32,7 +32,7 @@ def _sums(groups: np.ndarray, weights: np.ndarray, rows: np.ndarray, count: int)
     return sparse.csr_array((weights, (groups, np.arange(len(groups)))), (count, len(groups))) @ rows
 
 
-def _embedded(views: Views, pages: int, seeds: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def _embedded(views: Views, pages: int, seeds: np.ndarray, dimensions: int, random: np.random.Generator) -> np.ndarray:
     """[seeds, dimensions]: a truncated SVD of which pages come just before, just after and near each page."""
     after, later = (pairs(views, pages, lag)[seeds][:, seeds] for lag in (1, 2))
     near = after + later
@@ -40,7 +40,7 @@ def _embedded(views: Views, pages: int, seeds: np.ndarray, random: np.random.Gen
     # Adding the mean degree keeps small islands of pages from taking the leading directions.
     rows, columns = (1 / np.sqrt(sums + sums.mean() + 1) for sums in (company.sum(1), company.sum(0)))
     scaled = (company * rows[:, None] * columns).tocsr()
-    basis = random.standard_normal((len(seeds), min(DIMENSIONS, len(seeds))), np.float32)
+    basis = random.standard_normal((len(seeds), min(dimensions, len(seeds))), np.float32)
     for _ in range(4):
         basis = np.linalg.qr(scaled @ (scaled.T @ basis))[0]
     projected = scaled.T @ basis
@@ -83,7 +83,7 @@ class Seeding:
         self.weights = (page_views[self.seeds] + 1).astype(np.float32)
 
         random = np.random.default_rng(settings.seed)
-        points = _embedded(views, len(vocabulary), self.seeds, random)
+        points = _embedded(views, len(vocabulary), self.seeds, max(DIMENSIONS, settings.interests or 0), random)
         section, category = self.section[self.seeds], category[self.seeds]
         typical = _unit(_sums(section, np.sqrt(self.weights), points, section.max() + 1))
         self.points = _unit(self.weights[:, None] * points + SECTION_PRIOR * typical[section]).astype(np.float32)
@@ -98,7 +98,7 @@ class Seeding:
         support, affinity = np.zeros((pages, WIDTH), np.uint8), np.zeros((pages, WIDTH), np.float32)
         closeness = np.exp(-8.0 * (distances - distances.min(1, keepdims=True)))
         support[self.seeds], affinity[self.seeds] = strongest(closeness)
-        placing = Placing(support, affinity, affinity.any(1), interests)
+        placing = Placing(support, affinity, affinity[:, 0] > 0, interests)
         placing.place(placing.votes(views), self.section, support, affinity)
         page_views = np.bincount(views.pages, minlength=pages)
         return first_guess(support, affinity, page_views, interests, self.settings.idle_seconds)

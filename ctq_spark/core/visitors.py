@@ -59,7 +59,8 @@ def _fit_each(
     staying, visits, site_visits = restarting
     starts, moves, support, emissions = own.starts, own.transitions, own.support, own.shared
     _, started, moved, stays, seconds, _, _ = counts
-    n = len(site_starts)
+    # A literal zero would have numba compile the recurrences a second time.
+    n, model = len(site_starts), len(starts) - 1
     touched, touched_by = np.empty(n, np.uint8), np.full(n, -1)
     kept, source, time = np.empty(n), np.empty(n), np.empty(n)
     change, local, system = np.empty((n, n)), np.empty((n, n)), np.empty((n, n + 1))
@@ -94,8 +95,8 @@ def _fit_each(
                 started[0, i] = seconds[0, i, 0] = seconds[0, i, 1] = 0
                 for stay in range(MISSING):
                     stays[0, i, stay] = 0
-            forward(views, first, stop, own, np.int64(0), trellis)
-            backward(views, first, stop, own, np.int64(0), trellis, 1.0, counts)
+            forward(views, first, stop, own, model, trellis)
+            backward(views, first, stop, own, model, trellis, 1.0, counts)
 
         # With x the visits to the touched interests, all visits are START_PRIOR * site_visits + source @ visits,
         # where source = started + x @ change, and those to a touched interest come out scaled by `kept`.

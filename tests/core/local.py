@@ -1,5 +1,8 @@
 """The whole fit in one process, for tests and experiments."""
 
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
 from ctq_spark.core.divergence import nearest
 from ctq_spark.core.fitting import fit_clusters, fit_site, fit_visitors
 from ctq_spark.core.settings import SegmentSettings
@@ -16,3 +19,10 @@ def fit_locally(histories, vocabulary, settings=None, previous=None, numbers=Non
     site = fit_site(histories, total, vocabulary, settings, previous and (previous.site, numbers))
     stationary = fit_visitors(site, histories, settings)
     return fit_clusters(site, histories, stationary, all_nearest, total, vocabulary, settings, previous, remerge)
+
+
+def accuracy(found, planted):
+    """The share of visitors in the right cluster, under the best one-to-one matching of the clusters."""
+    agreement = np.zeros((found.max() + 1, planted.max() + 1))
+    np.add.at(agreement, (found, planted), 1)
+    return agreement[linear_sum_assignment(agreement, maximize=True)].sum() / len(found)
