@@ -1,10 +1,11 @@
 """The site HMM, whose states are the interests that every other model shares, and its Baum-Welch steps."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from ctq_spark.core.dwell import BINS, MISSING, shrunk_moments
+from ctq_spark.core.dwell import BINS, MISSING, denoised, shrunk_moments
 from ctq_spark.core.recurrences import Chains, Counts, Views, expect
 
 ROW_PRIOR = 1.0
@@ -54,6 +55,11 @@ class SiteModel:
         return Chains(
             self.starts[None], self.transitions[None], no_dwell, self.emissions[None, :0], self.emissions, self.support
         )
+
+    @cached_property
+    def dwell(self) -> np.ndarray:
+        """float64 [interests]: de-noised mean seconds."""
+        return denoised(self.moments)
 
     def shares(self) -> np.ndarray:
         """float64 [pages, WIDTH]: P(interest | page)."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ctq_spark.core.dwell import MISSING, MOMENT_PRIOR, denoise, denoised
+from ctq_spark.core.dwell import MISSING, MOMENT_PRIOR, denoise
 from ctq_spark.core.jit import vector_kernel
 from ctq_spark.core.recurrences import WIDTH, Chains, Counts, Views, backward, forward, no_counts, trellis_for
 from ctq_spark.core.site_model import SiteModel, normalised
@@ -32,7 +32,7 @@ def visitor_shares(site: SiteModel, views: Views, iterations: int) -> np.ndarray
         no_counts(1, site.n_interests, 0),
         trellis_for(views),
         iterations,
-        (site.starts, site.transitions, site.moments, denoised(site.moments)),
+        (site.starts, site.transitions, site.moments, site.dwell),
         (1 - site.ending, visits, site.starts @ visits),
         shares,
     )

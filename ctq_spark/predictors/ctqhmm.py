@@ -8,6 +8,7 @@ import numpy as np
 from ctq_spark.core.clusters import posterior
 from ctq_spark.core.recurrences import WIDTH, Chains, Views, filtered, views_of
 from ctq_spark.core.segments import Segments
+from ctq_spark.core.site_model import normalised
 from ctq_spark.core.top_pages import Beliefs, PageIndex
 from ctq_spark.predictors.base import Contexts, Predictor, Request, Scored, Site, Training
 from ctq_spark.predictors.reasons import Reason
@@ -31,7 +32,9 @@ class Ctqhmm(Predictor):
     def beliefs(self, segments: Segments, contexts: Contexts) -> Beliefs:
         """Which interest and cluster each context's next view comes from."""
         views = views_of(contexts.current, segments.site.idle_seconds)
-        return stepped(views, self.chains(segments), contexts.membership, contexts.stationary)
+        # Shares of views predict the next visit a little better than shares of time.
+        by_views = normalised(contexts.stationary / segments.site.dwell)
+        return stepped(views, self.chains(segments), contexts.membership, by_views)
 
     def score(self, site: Site, contexts: Contexts, request: Request) -> Scored:
         beliefs = self.beliefs(site.segments, contexts)

@@ -51,7 +51,7 @@ def expected_scores(model, segments, context):
         return (joint / joint.sum() if begun else site.occupancy) @ emissions
     emissions = np.array([dense(site, segments.emissions(k)) for k in range(len(clusters))])
     parameters = zip(clusters.starts, clusters.transitions, emissions, clusters.stays, strict=True)
-    joint = np.array([forward(session, *own) for own in parameters]) if begun else context.stationary
+    joint = np.array([forward(session, *own) for own in parameters]) if begun else context.stationary / site.dwell
     joint = joint * context.membership.T
     if model is Ctqhmm:
         return np.einsum("ki,kip->p", joint / joint.sum(), emissions)
