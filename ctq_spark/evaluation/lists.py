@@ -52,7 +52,7 @@ def read_lists(spark: SparkSession, where: str, pages: PageSettings, main_host: 
     doubtful = rows.groupBy("owner", "rank").count().where((F.col("count") > 1) | F.col("rank").isNull())
     if not doubtful.isEmpty():
         raise UserError(
-            f"{where} (--lists) has ranks that are repeated or are no numbers. Give one list for each {SHAPES[task][0]}."
+            f"{where} (--lists) has ranks that are repeated or no numbers. Give one list for each {SHAPES[task][0]}."
         )
     named = ("owner", "item") if task == NEXT_CLICK else ("item",)
     rename = partial(_normalised, columns=named, pages=pages, main_host=main_host)

@@ -18,7 +18,7 @@ class EvaluateSettings(Section):
     cutoffs: tuple[Annotated[int, Field(ge=1, le=1000)], ...] = Field((1, 5, 10, 20), min_length=1)
     """The list lengths to score."""
     lists: str | None = None
-    """A table, or CSV or Parquet file, of another recommender's lists, shaped like `recommendations` or `next_pages`."""
+    """Another recommender's lists: a table, CSV or Parquet file shaped like `recommendations` or `next_pages`."""
     stayed_seconds: float = Field(30.0, gt=0)
     """A visitor stayed on a page if their dwell was at least this long."""
     prefetch_probability: float = Field(0.25, ge=0.01, lt=1)

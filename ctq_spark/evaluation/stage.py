@@ -105,8 +105,8 @@ def choose_period(views: DataFrame, config: Config) -> Period:
     split = split.astimezone(dt.UTC) if split.tzinfo else split.replace(tzinfo=dt.UTC)
     if not oldest < split < newest + dt.timedelta(minutes=1):
         raise UserError(
-            f"The split {split:%Y-%m-%d %H:%M:%S} leaves no views on one side: they run from {oldest:%Y-%m-%d %H:%M} to "
-            f"{newest:%Y-%m-%d %H:%M} UTC. Set evaluate.split to a moment between."
+            f"The split {split:%Y-%m-%d %H:%M:%S} leaves no views on one side: they run from {oldest:%Y-%m-%d %H:%M} "
+            f"to {newest:%Y-%m-%d %H:%M} UTC. Set evaluate.split to a moment between."
         )
     first = (split - dt.timedelta.resolution).date() - earlier_days
     return Period(first, split, newest.date(), int(counts[seconds >= midnight(first).timestamp()].sum()))
@@ -141,9 +141,7 @@ def _score_model(name: str, trained: Trained, corpus: Corpus, examiner: Examiner
     model, probabilistic = trained.models[name], name in PROBABILISTIC
     tally = Tally.total(corpus.gather(lambda block: examiner.score_model(block.histories, model, probabilistic)))
     if not tally.questions:
-        raise UserError(
-            "After the split nobody clicks on to a second page or comes back. Set an earlier evaluate.split."
-        )
+        raise UserError("After the split nobody clicks or comes back. Set an earlier evaluate.split.")
     costs = {
         "megabytes": encode(model)["data"].nbytes / 1e6,
         "fit_seconds": trained.seconds[name],
@@ -156,9 +154,7 @@ def _score_model(name: str, trained: Trained, corpus: Corpus, examiner: Examiner
 def _note_on_lists(rows: list[dict[str, Any]], owners: str) -> None:
     answered = sum(found["value"] for found in rows if (found["subset"], found["metric"]) == ("all", "answered"))
     if answered:
-        note(
-            f"Your lists answered {answered:.0%} of the questions. If they were made after the split, they are flattered."
-        )
+        note(f"Your lists answered {answered:.0%} of the questions. The scores are fair if they predate the split.")
     else:
         note(f"Your lists answered no question. Are their {owners} written as in page_views?")
 

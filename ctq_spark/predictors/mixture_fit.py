@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.special import gammaln, logsumexp
+from scipy.special import betaln, gammaln, logsumexp
 
 from ctq_spark.core.counts import Entries, tabulate
-from ctq_spark.core.divergence import blocks
+from ctq_spark.core.divergence import blocks, with_logs
 from ctq_spark.core.histories import UNKNOWN, Histories
 from ctq_spark.core.merge import merge_down
 from ctq_spark.core.ragged import run_offsets, run_starts
@@ -20,6 +20,7 @@ from ctq_spark.predictors.tallies import START, states_before
 TOLERANCE = 1e-4
 MOST_PASSES = 200
 MOST_CHAINS = 32
+LEAST_GAIN = 1e-9
 MOST_MERGED_CLICKS = 10_000
 
 
@@ -63,19 +64,6 @@ class Clicks:
         spreads = np.log1p(self.row_sums(sums) / self.prior)
         logs = np.log(self.base) + gains - np.repeat(spreads, np.diff(self.row_offsets), axis=-1)
         return logs, self.prior * float((gains @ self.base).sum() - spreads.sum())
-
-    def evidence(self, sums: np.ndarray) -> np.ndarray:
-        """From counts [..., pairs]: the log marginal likelihood of a chain that made them."""
-        pseudo = self.prior * self.base
-        rows = gammaln(self.prior) - gammaln(self.prior + self.row_sums(sums))
-        return (gammaln(sums + pseudo) - gammaln(pseudo)).sum(axis=-1) + rows.sum(axis=-1)
-
-    def divergences(self, sums: np.ndarray) -> np.ndarray:
-        """[chains, chains]: the symmetrised KL divergence [14], as a mean over the rows in which anyone clicked."""
-        # Within a row, the pages that nobody went to keep their proportions, and so count as one.
-        unseen = np.maximum(1 - self.row_sums(self.base), 1e-12) / (1 + self.row_sums(sums) / self.prior)
-        rows = np.hstack([np.exp(self.log_chains(sums)[0]), unseen])
-        return np.vstack(list(blocks(rows))) / unseen.shape[1]
 
     def take(self, visitors: np.ndarray) -> "Clicks":
         """These visitors, and only the pairs that they made."""
@@ -125,35 +113,67 @@ def fit_by_em(clicks: Clicks, chains: int) -> np.ndarray:
     return max((_climb(clicks, start) for start in starts), key=lambda fitted: fitted[1])[0]
 
 
-@dataclass(frozen=True)
-class _Classes:
-    """A level of the merge."""
+class Classes:
+    """A chain for each visitor, and what a merge of any two would bring. A class keeps the number of its first."""
 
-    clicks: Clicks
+    def __init__(self, clicks: Clicks) -> None:
+        self.clicks, self.sums = clicks, clicks.counts.toarray()
+        self.row_sums, self.sizes = clicks.row_sums(self.sums), np.ones(len(self.sums))
+        self.rows, self.logs = with_logs(self._estimates(self.sums))
+        self.own = np.einsum("ij,ij->i", self.rows, self.logs)
+        self.divergences = np.vstack(list(blocks(self.rows))) / self.row_sums.shape[1]
+        """The symmetrised KL divergence [14], as a mean over the rows in which anyone clicked."""
+        self.gains = np.array([self._gains(a) for a in range(len(self.sums))])
+        """The rise in the log posterior: Dirichlet-multinomial rows, and a Chinese-restaurant prior on the sizes."""
+
+    def _estimates(self, sums: np.ndarray) -> np.ndarray:
+        # Within a row, the pages that nobody went to keep their proportions, and so count as one.
+        clicks = self.clicks
+        unseen = np.maximum(1 - clicks.row_sums(clicks.base), 1e-12) / (1 + clicks.row_sums(sums) / clicks.prior)
+        return np.hstack([np.exp(clicks.log_chains(sums)[0]), unseen])
+
+    def _gains(self, a: int) -> np.ndarray:
+        def pooling(counts: np.ndarray, pseudo: np.ndarray) -> np.ndarray:
+            # Only the cells in which `a` has counts change.
+            cells = np.flatnonzero(counts[a])
+            ours, theirs, pseudo = counts[a, cells], counts[:, cells] + pseudo[cells], pseudo[cells]
+            return (gammaln(ours + theirs) - gammaln(theirs) - gammaln(ours + pseudo) + gammaln(pseudo)).sum(axis=1)
+
+        prior, sizes = self.clicks.prior, np.maximum(self.sizes, 1)
+        gains = pooling(self.sums, prior * self.clicks.base) - betaln(sizes[a], sizes)
+        gains -= pooling(self.row_sums, np.full(self.row_sums.shape[1], prior))
+        return np.where((self.sizes > 0) & (np.arange(len(sizes)) != a), gains, -np.inf)
+
+    def merge(self, a: int, b: int) -> None:
+        for totals in (self.sums, self.row_sums, self.sizes):
+            totals[a], totals[b] = totals[a] + totals[b], 0
+        self.rows[a], self.logs[a] = with_logs(self._estimates(self.sums[a]))
+        self.own[a] = self.rows[a] @ self.logs[a]
+        twice = self.own[a] + self.own - self.rows @ self.logs[a] - self.logs @ self.rows[a]
+        self.divergences[a] = self.divergences[:, a] = twice / (2 * self.row_sums.shape[1])
+        self.gains[a] = self.gains[:, a] = self._gains(a)
+        self.gains[b] = self.gains[:, b] = -np.inf
+
+
+@dataclass(frozen=True)
+class _Level:
+    classes: Classes
+    """Shared by all the levels, and always at the newest."""
     labels: np.ndarray
-    """int64 [visitors]"""
-    sums: np.ndarray
-    """float64 [classes, pairs]"""
     criterion: float = 0.0
 
     def __len__(self) -> int:
-        return len(self.sums)
+        return len(np.unique(self.labels))
 
-    def merged(self) -> "_Classes | None":
-        """Joins the closest two chains whose merge raises the posterior, under a Chinese-restaurant prior on sizes."""
-        sizes = np.bincount(self.labels)
-        firsts, seconds = np.triu_indices(len(self), 1)
-        for pair in np.argsort(self.clicks.divergences(self.sums)[firsts, seconds], kind="stable"):
-            a, b = firsts[pair], seconds[pair]
-            both = self.sums[a] + self.sums[b]
-            terms = self.clicks.evidence(np.array([both, self.sums[a], self.sums[b]]))
-            gain = (terms + gammaln([sizes[a] + sizes[b], sizes[a], sizes[b]])) @ [1, -1, -1]
-            if gain > 0:
-                sums = np.delete(self.sums, b, axis=0)
-                sums[a] = both
-                labels = np.where(self.labels == b, a, self.labels - (self.labels > b))
-                return _Classes(self.clicks, labels, sums, self.criterion + gain)
-        return None
+    def merged(self) -> "_Level | None":
+        """Joins the closest two chains whose merge raises the posterior."""
+        distances = np.where(self.classes.gains > LEAST_GAIN, self.classes.divergences, np.inf)
+        a, b = sorted(divmod(int(distances.argmin()), len(distances)))
+        if np.isinf(distances.min()):
+            return None
+        criterion = self.criterion + self.classes.gains[a, b]
+        self.classes.merge(a, b)
+        return _Level(self.classes, np.where(self.labels == b, a, self.labels), criterion)
 
 
 def fit_by_merging(clicks: Clicks, visitors: int) -> np.ndarray:
@@ -163,8 +183,8 @@ def fit_by_merging(clicks: Clicks, visitors: int) -> np.ndarray:
     chosen = chosen[np.cumsum(distinct[chosen]) <= MOST_MERGED_CLICKS]
     if not len(chosen):
         return np.ones((len(distinct), 1))
-    some = clicks.take(chosen)
-    labels = merge_down(_Classes(some, np.arange(len(chosen)), some.counts.toarray()), len(chosen))[0].labels
+    best, _ = merge_down(_Level(Classes(clicks.take(chosen)), np.arange(len(chosen))), len(chosen))
+    labels = np.unique(best.labels, return_inverse=True)[1]
     largest = np.argsort(-np.bincount(labels), kind="stable")[:MOST_CHAINS]
     membership = np.zeros((len(distinct), len(largest)))
     membership[chosen] = labels[:, None] == largest

@@ -5,7 +5,7 @@ import pytest
 from pytest import approx
 from scipy.special import rel_entr
 
-from ctq_spark.predictors.mixture_fit import Clicks, cluster_by_merging, em_pass
+from ctq_spark.predictors.mixture_fit import Classes, Clicks, cluster_by_merging, em_pass
 from tests.builders import histories_of
 from tests.predictors.small import Small, contexts_of
 
@@ -53,16 +53,28 @@ def test_the_posterior_never_falls():
 
 
 def test_divergence_is_the_symmetrised_mean_row_kl():
+    def divergence(first, second):
+        a, b = estimates(first, base), estimates(second, base)
+        return (rel_entr(a, b) + rel_entr(b, a)).sum() / 8
+
     clicks, counts, base = clicks_and_dense()
-    a, b, _ = estimates(counts, base)
-    assert clicks.divergences(clicks.counts.toarray())[0, 1] == approx((rel_entr(a, b) + rel_entr(b, a)).sum() / 8)
+    classes = Classes(clicks)
+    assert classes.divergences[0, 1] == approx(divergence(counts[0], counts[1]))
+    classes.merge(0, 2)
+    assert classes.divergences[1, 0] == approx(divergence(counts[0] + counts[2], counts[1]))
 
 
-def test_evidence_is_dirichlet_multinomial():
+def test_a_merge_gains_the_rise_in_the_posterior():
+    def posterior(*members):
+        sums = counts[list(members)].sum(0)
+        cells = sum(lgamma(n + 2 * p) - lgamma(2 * p) for n, p in zip(sums.flat, base.flat, strict=True))
+        return cells + sum(lgamma(2) - lgamma(2 + n) for n in sums.sum(1)) + lgamma(len(members))
+
     clicks, counts, base = clicks_and_dense()
-    cells = sum(lgamma(n + 2 * p) - lgamma(2 * p) for n, p in zip(counts[2].flat, base.flat, strict=True))
-    rows = sum(lgamma(2) - lgamma(2 + n) for n in counts[2].sum(1))
-    assert clicks.evidence(clicks.counts.toarray()[2]) == approx(cells + rows)
+    classes = Classes(clicks)
+    assert classes.gains[0, 2] == approx(posterior(0, 2) - posterior(0) - posterior(2))
+    classes.merge(0, 2)
+    assert classes.gains[1, 0] == approx(posterior(0, 1, 2) - posterior(0, 2) - posterior(1))
 
 
 @pytest.mark.parametrize("settings", [{"chains": 2}, {"method": "merge"}, {"method": "merge", "merge_visitors": 20}])
