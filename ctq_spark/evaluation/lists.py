@@ -61,6 +61,7 @@ def read_lists(spark: SparkSession, where: str, pages: PageSettings, main_host: 
 
 def score_lists(lists: Lists, corpus: Corpus, examiner: Examiner) -> Tally:
     """Each block meets the lists of its own visitors or pages on a worker. A block is known by its first visitor."""
+    task = lists.task
 
     def keyed(block: Block) -> Iterator[pa.RecordBatch]:
         if len(block.visitors):
@@ -68,7 +69,7 @@ def score_lists(lists: Lists, corpus: Corpus, examiner: Examiner) -> Tally:
 
     def needs(block: Block) -> Iterator[pa.RecordBatch]:
         pages = block.histories.pages
-        owners = block.visitors if lists.task == NEXT_VISIT else examiner.names.take(np.unique(pages[pages >= 0]))
+        owners = block.visitors if task == NEXT_VISIT else examiner.names.take(np.unique(pages[pages >= 0]))
         if len(owners):
             yield pa.record_batch({"key": pa.repeat(block.visitors[0], len(owners)), "owner": owners})
 
@@ -77,8 +78,8 @@ def score_lists(lists: Lists, corpus: Corpus, examiner: Examiner) -> Tally:
         rows = rows.sort_by([("owner", "ascending"), ("rank", "ascending")])
 
         def tally(questions: Questions) -> Tally:
-            owners = block.visitors.take(questions.visitors) if lists.task == NEXT_VISIT else None
-            return examiner.tally(_lists_for(questions, owners, rows, examiner), questions, [lists.task], False)
+            owners = block.visitors.take(questions.visitors) if task == NEXT_VISIT else None
+            return examiner.tally(_lists_for(questions, owners, rows, examiner), questions, [task], False)
 
         return pa.table(block_row(dump(examiner.score(block.histories, tally))))
 

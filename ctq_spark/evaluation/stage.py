@@ -21,10 +21,10 @@ from ctq_spark.errors import UserError
 from ctq_spark.evaluation.lists import read_lists, score_lists
 from ctq_spark.evaluation.scoring import NEXT_VISIT, Examiner, Key, Tally, row
 from ctq_spark.evaluation.table import tables
-from ctq_spark.ingest.pages import matches
 from ctq_spark.ingest.sessions import ONE_DAY, build_sessions, midnight
 from ctq_spark.predictors.base import Request
 from ctq_spark.predictors.registry import NAMES, PROBABILISTIC
+from ctq_spark.publishing import allowed_pages
 from ctq_spark.store.codec import encode
 from ctq_spark.store.lake import Lake
 from ctq_spark.store.runs import Record, new_id, now
@@ -32,7 +32,6 @@ from ctq_spark.terminal import Stages, console, note
 from ctq_spark.training.corpus import Corpus, open_corpus
 from ctq_spark.training.models import Trained, train_models
 from ctq_spark.training.vocabulary import choose_vocabulary
-from ctq_spark.user_files import as_pages, read_lines
 
 LISTS = "lists"
 """What the user's own lists are called among the models."""
@@ -66,7 +65,7 @@ def evaluate(lake: Lake, record: Record, config: Config, stages: Stages) -> list
         stages("Scoring"),
         open_corpus(lake, sessions, period.views, vocabulary, midnight(period.last + ONE_DAY)) as corpus,
     ):
-        eligible = _allowed_pages(trained.site.vocabulary, config, main_host)
+        eligible = allowed_pages(trained.site.vocabulary, config.recommend, config.pages, main_host)
         length = max(*settings.cutoffs, ceil(1 / settings.prefetch_probability))
         request = Request(length, eligible, config.recommend.exclude_seen)
         examiner = Examiner(trained.site, corpus.vocabulary.names, period.split.timestamp(), request, settings)
@@ -157,11 +156,3 @@ def _note_on_lists(rows: list[dict[str, Any]], owners: str) -> None:
         note(f"Your lists answered {answered:.0%} of the questions. The scores are fair if they predate the split.")
     else:
         note(f"Your lists answered no question. Are their {owners} written as in page_views?")
-
-
-def _allowed_pages(vocabulary: Vocabulary, config: Config, main_host: str | None) -> np.ndarray:
-    eligible = vocabulary.public & ~matches(vocabulary.names, config.recommend.exclude)
-    if config.recommend.allow:
-        allowed = as_pages(read_lines(config.recommend.allow, "recommend.allow"), config.pages, main_host)
-        eligible &= np.isin(np.arange(len(vocabulary)), vocabulary.numbers(allowed))
-    return eligible

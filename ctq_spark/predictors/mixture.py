@@ -43,9 +43,9 @@ class Mixture(Predictor):
     def fit(cls, training: Training, tuned: Self | None = None) -> Self:
         settings, site = training.settings.mixture, training.site
         site_chain = Chain(observed(training, prior=1.0), site.popularity)
-        clicks = Clicks.of(training.sample, site_chain, settings.prior)
+        clicks = Clicks.of(training.sample, len(site.vocabulary))
         if settings.method == "em":
-            membership = fit_by_em(clicks, settings.chains)
+            membership = fit_by_em(clicks.centred_on(site_chain, settings.prior), settings.chains)
         else:
             membership = fit_by_merging(clicks, settings.merge_visitors)
         sums = clicks.counts.T @ membership

@@ -1,26 +1,25 @@
 """Which chain each visitor follows: by EM [15-17], or by merging the closest chains [14] while the posterior rises."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import betaln, gammaln, logsumexp
 
-from ctq_spark.core.counts import Entries, tabulate
 from ctq_spark.core.divergence import blocks, with_logs
 from ctq_spark.core.histories import UNKNOWN, Histories
 from ctq_spark.core.merge import merge_down
 from ctq_spark.core.ragged import run_offsets, run_starts
 from ctq_spark.predictors.chain import Chain
 from ctq_spark.predictors.settings import MixtureSettings
-from ctq_spark.predictors.sparse import Transitions
 from ctq_spark.predictors.tallies import START, states_before
 
 TOLERANCE = 1e-4
 MOST_PASSES = 200
 MOST_CHAINS = 32
 LEAST_GAIN = 1e-9
+MERGE_PRIOR = 10.0
 MOST_MERGED_CLICKS = 10_000
 
 
@@ -40,7 +39,8 @@ class Clicks:
     """The weight of the prior in each row."""
 
     @staticmethod
-    def of(histories: Histories, chain: Chain, prior: float) -> "Clicks":
+    def of(histories: Histories, n_pages: int) -> "Clicks":
+        """With a prior centred on popularity. One centred on these same clicks would make every visitor a class."""
         origins = states_before(histories).astype(np.int64)
         views = np.flatnonzero((origins != UNKNOWN) & (histories.pages >= 0))
         codes, pairs = np.unique(origins[views] << 32 | histories.pages[views], return_inverse=True)
@@ -48,7 +48,11 @@ class Clicks:
             (np.ones(len(views)), (histories.view_visitors[views], pairs)), (histories.n_visitors, len(codes))
         )
         origins, pages = codes >> 32, codes.astype(np.int32)
-        return Clicks(origins, pages, counts, np.maximum(chain.probability(origins, pages), 1e-12), prior)
+        shares = np.bincount(histories.pages[views], minlength=n_pages) / max(len(views), 1)
+        return Clicks(origins, pages, counts, shares[pages], MERGE_PRIOR)
+
+    def centred_on(self, chain: Chain, prior: float) -> "Clicks":
+        return replace(self, base=np.maximum(chain.probability(self.origins, self.pages), 1e-12), prior=prior)
 
     @cached_property
     def row_offsets(self) -> np.ndarray:
@@ -191,12 +195,6 @@ def fit_by_merging(clicks: Clicks, visitors: int) -> np.ndarray:
     return np.where(membership.any(axis=1, keepdims=True), membership, em_pass(clicks, membership)[0])
 
 
-def cluster_by_merging(histories: Histories, n_pages: int, settings: MixtureSettings | None = None) -> np.ndarray:
+def cluster_by_merging(histories: Histories, n_pages: int) -> np.ndarray:
     """int64 [visitors]: each visitor's class by the agglomerative method, with these histories as the whole site."""
-    settings = settings or MixtureSettings()
-    views = np.bincount(histories.pages[histories.pages >= 0], minlength=n_pages)
-    origins = states_before(histories)
-    known = (origins != UNKNOWN) & (histories.pages >= 0)
-    table = tabulate([Entries(origins[known], histories.pages[known], np.ones((known.sum(), 1)))], n_pages)
-    clicks = Clicks.of(histories, Chain(Transitions.of(table, 1.0), views / views.sum()), settings.prior)
-    return fit_by_merging(clicks, settings.merge_visitors).argmax(axis=1)
+    return fit_by_merging(Clicks.of(histories, n_pages), MixtureSettings().merge_visitors).argmax(axis=1)

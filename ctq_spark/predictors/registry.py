@@ -34,5 +34,5 @@ def predictor_class(name: str) -> "type[Predictor]":
     """The class of a model: `higher-order` is `HigherOrder` in `higher_order.py`."""
     if name not in NAMES:
         raise UserError(f"There is no model called {name!r}. Choose from: {', '.join(NAMES)}.")
-    module = import_module(f"ctq_spark.predictors.{name.replace('-', '_')}")
-    return getattr(module, name.title().replace("-", ""))
+    module = "blend.model" if name == "blend" else name.replace("-", "_")
+    return getattr(import_module(f"ctq_spark.predictors.{module}"), name.title().replace("-", ""))

@@ -19,7 +19,7 @@ def clicks_and_dense(prior=2.0):
     for visitor, session in enumerate(SESSIONS):
         np.add.at(counts[visitor], ([3, *session[:-1]], session), 1)
     base = (counts.sum(0) + small.site.popularity[:3]) / (counts.sum((0, 2))[:, None] + 1)
-    return Clicks.of(small.training.sample, small.model.chain, prior), counts, base
+    return Clicks.of(small.training.sample, 6).centred_on(small.model.chain, prior), counts, base
 
 
 def estimates(counts, base, prior=2.0):
@@ -43,7 +43,7 @@ def test_one_pass_of_em():
 
 def test_the_posterior_never_falls():
     small = Small("markov", circling())
-    clicks = Clicks.of(small.training.sample, small.model.chain, 5.0)
+    clicks = Clicks.of(small.training.sample, 6).centred_on(small.model.chain, 5.0)
     membership, objectives = np.random.default_rng(0).dirichlet(np.ones(3), 40), []
     for _ in range(30):
         membership, objective = em_pass(clicks, membership)
