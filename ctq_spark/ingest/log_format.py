@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 # How a field ends. TOKEN: at the first byte of its closing text. LIST: the same, but not after a comma.
-# TEXT: where its whole closing text occurs. PATH: before a slash. The last two may be absent at the end of a line.
-# NEXT: the next space-separated value, quoted or not. QUOTED: the next quoted one.
-TOKEN, LIST, TEXT, PATH, NEXT, QUOTED = range(6)
+# TEXT: where its whole closing text occurs. PATH: before a slash. LITERAL: at once.
+# NEXT is the next space-separated value, quoted or not, and QUOTED the next quoted one. A line may lack these two.
+TOKEN, LIST, TEXT, PATH, LITERAL, NEXT, QUOTED = range(7)
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ _STRFTIME = {
     "R": "HH:mm", "D": "MM/dd/yy", "j": "D",
 }  # fmt: skip
 _FREE_TEXT = {"user", "agent", "cookie", "content_type"}
-# Columns whose name cannot be a placeholder's: a single cookie, and a variable that input.visitor may name.
+# Marks the column of a cookie, header or variable that is read only if input.visitor names it.
 NAMED = "named:"
 
 
@@ -151,7 +151,7 @@ def _finished(fields: list[Field]) -> tuple[Field, ...]:
         column in ("address", "socket", "forwarded", "user", "cookie") or NAMED in (column or "") for column in columns
     ):
         raise ValueError("the log format needs a client (%h, $remote_addr), a user or a cookie")
-    finished = [Field(None, TOKEN, fields[0].closing)] if fields[0].closing else []
+    finished = [Field(None, LITERAL, fields[0].closing)] if fields[0].closing else []
     for field, following in zip(fields[1:], [*fields[2:], None], strict=True):
         kind, spaces = LIST, field.spaces
         if following and not field.closing:

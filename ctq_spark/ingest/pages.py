@@ -39,6 +39,11 @@ class PageNamer:
         self.plain = rf"^{_PLAIN_PATH}(?:\?{_QUERY_CHARACTER}+={_QUERY_CHARACTER}*)?$"
         """RE2: a path with at most one parameter, which `path` leaves as it is if `keeps` that parameter."""
 
+    @staticmethod
+    def is_absolute(url: str) -> bool:
+        """Whether a URL names its host."""
+        return bool(_URL.match(url))
+
     def host(self, authority: str) -> str | None:
         """The site that a host names, or None for a bare address or no host at all."""
         host = _bare(authority)

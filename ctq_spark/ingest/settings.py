@@ -32,7 +32,7 @@ class InputSettings(Section):
     """The column that holds the time. Nested fields are written `parent.child`."""
     page: str | None = Field(None, min_length=1)
     """The column that holds the URL or item id."""
-    columns: dict[Column, str] = {}
+    columns: dict[Column, str] = Field(default={})
     """Other columns with unusual names, such as `{referrer = "came_from"}`. An empty name ignores that column."""
     time_format: str | None = None
     """A Spark datetime pattern, such as `dd.MM.yyyy HH:mm:ss`, for times that are not recognised or are ambiguous."""
@@ -139,7 +139,7 @@ class PageSettings(Section):
     """Query parameters that carry secrets. Any whose value is an e-mail address or a web token is dropped too."""
     main_host: str | None = Field(None, min_length=1)
     """The site whose pages are written without a host. Unset, it is the most viewed one of the first run."""
-    host_aliases: dict[str, str] = {}
+    host_aliases: dict[str, str] = Field(default={})
     """Hosts that are another name of a site, such as `{"m.example.com" = "example.com"}`."""
     assets: tuple[str, ...] = _words(
         "css js mjs cjs map wasm png jpg jpeg jpe jfif gif webp avif apng heic jxl svg svgz ico cur bmp tif tiff xbm "

@@ -1,0 +1,112 @@
+"""What a format provides: a way to recognise a file, and to split its lines into raw columns."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar, Self
+
+from ctq_spark.ingest.account import Account
+from ctq_spark.ingest.columns import fold
+from ctq_spark.ingest.lines import Framing, loaded
+from ctq_spark.ingest.records import Records
+from ctq_spark.ingest.settings import InputSettings
+from ctq_spark.ingest.spans import Spans
+from ctq_spark.ingest.times import Clock, choose_clock
+
+_MAX_DIRECTIVE = 1 << 14
+_TIME_OF_DAY = re.compile(rb"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?:\W*[AaPp][Mm])?\s*(?:Z|UTC|[+-][\d:]+)?")
+
+
+@dataclass(frozen=True)
+class Head:
+    """The first whole lines of a file."""
+
+    text: bytes
+    offset: int
+    framing: Framing
+    truncated: bool = False
+
+    def records(self, separator: int = 0) -> Records:
+        """A fresh copy of the lines, for a format to try itself on."""
+        framing, data = replace(self.framing, separator=separator), loaded(self.text)
+        return framing.records(data, framing.split(data, 0, len(self.text), True), self.offset, Account())
+
+    @cached_property
+    def lines(self) -> list[tuple[int, bytes]]:
+        """The position and text of the first lines that are not blank."""
+        records = self.records()
+        return list(zip(records.positions[records.rows[:200]].tolist(), records["line"][:200].to_list(), strict=True))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Format:
+    """What the page-view rules need to know about a source's raw columns."""
+
+    name: str
+    exported: bool = False
+    """It has its own visitor ids, and is no log of requests."""
+    strict: bool = False
+    """Its requests and statuses were written by a server, so one that is malformed is no view."""
+    clock: Clock = Clock()  # noqa: RUF009
+    zone: str | None = None
+    """The zone that the format prescribes, whatever input.timezone says."""
+    time_pattern: str | None = None
+    agent_escape: str | None = None
+    """How the format hides spaces in a user agent: "+" or "%"."""
+    separate_date: bool = False
+    event_columns: tuple[str, ...] = ("event",)
+
+    def times(self, records: Records) -> Spans:
+        """The text of each row's time."""
+        return records["date"].joined(b" ", records["time"]) if self.separate_date else records["time"]
+
+    def fitted(self, sample: Records, settings: InputSettings) -> Self:
+        """This format, with what only the values of its first rows can tell."""
+        fitted = self
+        if "type" in sample and not sample.columns.keys() & {"status"}:
+            # "type" and "action" name many things, so they are event types only where they are seen to be.
+            kinds = {fold(value.decode(errors="replace")) for value in sample["type"].distinct()[1].to_list()}
+            if kinds & set(map(fold, settings.page_events)):
+                fitted = replace(fitted, event_columns=("type", "event"))
+        if sample.instants is not None:
+            return replace(fitted, clock=Clock(zone=self.zone or settings.timezone))
+        if "date" in sample and any(map(_TIME_OF_DAY.fullmatch, sample["time"][:20].to_list())):
+            fitted = replace(fitted, separate_date=True)
+        return replace(fitted, clock=choose_clock(fitted.times(sample), settings, self.time_pattern, self.zone))
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextFormat(Format):
+    """A format of lines. To add one, subclass this and list it in `FORMATS`."""
+
+    changes: ClassVar[bytes | None] = None
+    """Text that begins a line which changes how the later lines are read."""
+    quoted_separator: int = 0
+    """The separator of fields that may hold quoted line breaks, if any."""
+
+    @classmethod
+    def recognise(cls, head: Head, settings: InputSettings) -> Self | None:
+        """The format of a file that begins so, or None if it is not of this kind."""
+        raise NotImplementedError
+
+    def parse(self, records: Records) -> Self:
+        """Add raw columns to the records, take out the lines that hold none, and return the format for later lines."""
+        raise NotImplementedError
+
+    def changed(self, line: bytes) -> Self:
+        """The format after a line that begins with `changes`."""
+        return self
+
+    def after(self, chunks: Iterator[bytes]) -> Self:
+        """The format after these whole lines, which are not otherwise read."""
+        latest, unfinished = self, b""
+        for chunk in chunks:
+            if self.changes:
+                lines, _, unfinished = (unfinished[-_MAX_DIRECTIVE:] + chunk).rpartition(b"\n")
+                at = len(lines)
+                while (at := lines.rfind(self.changes, 0, at)) >= 0:
+                    if not lines[lines.rfind(b"\n", 0, at) + 1 : at].strip(b"\0\xef\xbb\xbf"):
+                        latest = self.changed(lines[at : at + _MAX_DIRECTIVE].partition(b"\n")[0])
+                        break
+        return latest

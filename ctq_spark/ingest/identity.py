@@ -1,0 +1,117 @@
+"""The visitor of each row."""
+
+import re
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ctq_spark.ingest.account import ADDRESS_BUCKETS
+from ctq_spark.ingest.formats.base import Format
+from ctq_spark.ingest.patterns import search
+from ctq_spark.ingest.records import Records
+from ctq_spark.ingest.settings import InputSettings
+from ctq_spark.ingest.spans import Spans, rewrite
+from ctq_spark.ingest.visitors import ID_BYTES, client_address, keyed_hashes
+
+_NO_ID = pa.array([b"", b"-", b'""', b"null", b"NULL", b"None", b"NaN", b"nan", b"undefined", b"(not set)", b"#N/A"])
+_PLAIN_ADDRESS = r"^[a-z0-9][a-z0-9.-]*$"
+_NONE = pa.scalar(None, pa.binary())
+
+
+def identify(
+    records: Records, agents: pa.Array | None, source: Format, settings: InputSettings, key: bytes
+) -> pa.Array:
+    """Binary ids, null where there is none: the source's own or the named cookie, or else a keyed hash.
+
+    `agents` is dictionary-encoded.
+    """
+    own = _present(records["visitor"].to_arrow()) if "visitor" in records else pa.nulls(len(records), pa.binary())
+    if source.exported:
+        return own
+    if settings.visitor and "cookie" in records:
+        own = pc.coalesce(own, _cookie(records["cookie"], settings.visitor))
+    lacking = own.is_null().to_numpy(zero_copy_only=False)
+    views = lacking & ~records.counted[records.rows]
+    if settings.visitor:
+        records.account.without_cookie += int(views.sum())
+    if not lacking.any():
+        return own
+
+    # Rows that agree in every part are one visitor, so each combination is hashed once.
+    parts = {name: records[name][lacking] for name in ("address", "socket", "forwarded", "user") if name in records}
+    if "socket" in parts:
+        parts["address"] = _without_port(parts.pop("socket"))
+    codes = np.zeros((lacking.sum(), len(parts) + 1), np.int32)
+    for index, part in enumerate(parts.values()):
+        codes[:, index] = part.distinct()[0]
+    if agents is not None:
+        codes[:, -1] = agents.indices.to_numpy()[lacking]
+    combination, first = _distinct_rows(codes)
+    texts = {name: part[first].to_arrow() for name, part in parts.items()}
+    addresses = _addresses(texts.get("address"), texts.get("forwarded"), len(first), settings)
+    agent = agents.dictionary.take(codes[first, -1]) if agents is not None else b""
+    messages = pc.binary_join_element_wise(b"client", addresses, agent, b"\n")
+    anonymous = addresses.is_valid()
+    if "user" in texts:
+        users = _present(texts["user"])
+        messages = pc.coalesce(pc.binary_join_element_wise(b"user", users, b"\n"), messages)
+        anonymous = pc.and_(anonymous, users.is_null())
+
+    counted = combination[views[lacking] & anonymous.to_numpy(zero_copy_only=False)[combination]]
+    buckets = np.bincount(Spans.of(addresses).hashes()[counted] % ADDRESS_BUCKETS)
+    records.account.addresses += Counter(dict(enumerate(buckets.tolist())))
+    hashes = pa.py_buffer(keyed_hashes(key, messages.fill_null(b"").to_pylist()))
+    ids = pa.Array.from_buffers(pa.binary(2 * ID_BYTES), len(first), [None, hashes]).cast(pa.binary())
+    ids = pc.if_else(messages.is_valid(), ids, _NONE).take(combination)
+    return ids if lacking.all() else pc.replace_with_mask(own, pa.array(lacking), ids)
+
+
+def _present(ids: pa.Array) -> pa.Array:
+    return pc.if_else(pc.is_in(ids, _NO_ID), _NONE, ids)
+
+
+def _cookie(headers: Spans, name: str) -> pa.Array:
+    codes, distinct = headers.distinct()
+    # IIS and CloudFront write the space after a semicolon as + and %20.
+    pattern = rf'(?:^|;(?:\s|\+|%20|%2520)*){re.escape(name)}="?(?P<value>[^;"]*)'
+    return _present(pc.struct_field(pc.extract_regex(distinct.to_arrow(), pattern), 0)).take(codes)
+
+
+def _without_port(sockets: Spans) -> Spans:
+    """An IPv6 address has no brackets here, so the port is whatever follows the last colon."""
+    address, rest = sockets.cut(b":")
+    ends = address.ends
+    rows = np.arange(len(sockets))
+    while len(rows):
+        rest = rest.skip(1).cut(b":")[1]
+        more = rest.ends > rest.starts
+        rows, rest = rows[more], rest[more]
+        ends[rows] = rest.starts
+    return Spans(sockets.data, sockets.starts, ends)
+
+
+def _distinct_rows(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's number among the distinct rows, and where those first occur."""
+    width = codes.itemsize * codes.shape[1]
+    rows = Spans.of(pa.Array.from_buffers(pa.binary(width), len(codes), [None, pa.py_buffer(codes)]))
+    numbers, distinct = rows.distinct()
+    return numbers, distinct.starts // width
+
+
+def _addresses(peers: pa.Array | None, forwarded: pa.Array | None, count: int, settings: InputSettings) -> pa.Array:
+    """Each client's address, or null."""
+    trusted = settings.trusted_proxies
+    chains = peers if peers is not None else pa.repeat(b"-", count)
+    if forwarded is not None:
+        chains = pc.coalesce(pc.binary_join_element_wise(chains, _present(forwarded), b"\n"), chains)
+
+    def client(chain: bytes) -> bytes:
+        peer, _, hops = chain.partition(b"\n")
+        return client_address(peer, hops, trusted)
+
+    if trusted is None and forwarded is not None:
+        first = Spans.of(forwarded).cut(b",")[0].to_arrow()
+        chains = pc.if_else(search(first, r"^(?:\d{1,3}\.){3}\d{1,3}$"), first, chains)
+    return _present(rewrite(chains, ~search(chains, _PLAIN_ADDRESS), client))

@@ -1,0 +1,67 @@
+"""`PageNamer`'s rules for a column of URLs. Those that are already normal never become Python strings."""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ctq_spark.ingest.pages import PageNamer
+from ctq_spark.ingest.patterns import search
+from ctq_spark.ingest.spans import Spans, rewrite
+
+
+def split_urls(urls: Spans, namer: PageNamer, are_targets: bool) -> tuple[pa.Array, pa.Array, np.ndarray, np.ndarray]:
+    """For each URL: its host, its page, whether it is a URL at all, and whether its page is spelled just as it was.
+
+    The page of an item id is itself, or null if it is not UTF-8. In the target of a request, `//` starts a path.
+    """
+    scheme, rest = urls.cut(b"/")
+    absolute = rest.skip(1).begins(b"/") & ((scheme.ends > scheme.starts) | (not are_targets))
+    absolute[absolute] = scheme[absolute].judge(_is_scheme)
+    authority, target = rest.skip(2).cut(b"/?#")
+    hosts = site_names(authority.where(absolute, Spans(urls.data, urls.starts, urls.starts)), namer)
+    target = target.where(absolute, urls)
+    is_url = absolute | urls.begins(b"/")
+
+    texts = target.to_arrow()
+    plain = search(texts, namer.plain)
+    query = target.cut(b"?")[1]
+    if (asking := plain & (query.ends > query.starts)).any():
+        plain[asking] = query[asking].skip(1).cut(b"=")[0].judge(lambda name: namer.keeps(name.decode()))
+    pages = rewrite(texts, is_url & ~plain, _page_rule(namer))
+    return hosts, as_text(pages), is_url, pc.equal(pages, texts).to_numpy(zero_copy_only=False)
+
+
+def site_names(authorities: Spans, namer: PageNamer) -> pa.Array:
+    """Each host's site, or null."""
+    codes, distinct = authorities.distinct()
+    return pa.array(map(_host_rule(namer), distinct.to_list()), pa.string()).take(codes)
+
+
+def as_text(values: pa.Array) -> pa.Array:
+    """Binary values as strings, with null for any that is not UTF-8."""
+    try:
+        return values.cast(pa.string())
+    except pa.ArrowInvalid:
+        return rewrite(values, search(values, r"[^\x00-\x7f]"), _if_utf8).cast(pa.string())
+
+
+def _if_utf8(value: bytes) -> bytes | None:
+    return value if value.decode(errors="ignore").encode() == value else None
+
+
+@lru_cache(1024)
+def _is_scheme(text: bytes) -> bool:
+    return PageNamer.is_absolute(text.decode(errors="replace") + "//")
+
+
+@lru_cache(4)
+def _page_rule(namer: PageNamer) -> Callable[[bytes], bytes]:
+    return lru_cache(1 << 16)(lambda target: namer.path(target.decode(errors="surrogateescape")).encode())
+
+
+@lru_cache(4)
+def _host_rule(namer: PageNamer) -> Callable[[bytes], str | None]:
+    return lru_cache(1 << 12)(lambda authority: namer.host(authority.decode(errors="replace")))
