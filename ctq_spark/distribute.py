@@ -1,6 +1,7 @@
 """Spreading work over Spark's tasks, with only what Spark Connect offers too."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from math import ceil
 from typing import Any, TypeVar
 
@@ -22,6 +23,28 @@ def cores(spark: SparkSession) -> int:
     except PySparkException:
         # Spark Connect does not tell.
         return ASSUMED_CORES
+
+
+@contextmanager
+def fitted(spark: SparkSession) -> Iterator[None]:
+    """For the length of a job, Delta's housekeeping is sized to tables of thousands of files, unless the user chose."""
+    wanted = {
+        # VACUUM lists a table in 10,000 tasks by default, and every read replays the log in 50.
+        "spark.sql.sources.parallelPartitionDiscovery.parallelism": str(cores(spark)),
+        "spark.databricks.delta.snapshotPartitions": "1",
+    }
+    changed = []
+    for key, value in wanted.items():
+        # Serverless compute lets few settings be read or changed.
+        with suppress(PySparkException):
+            if spark.conf.get(key, None) is None:
+                spark.conf.set(key, value)
+                changed.append(key)
+    try:
+        yield
+    finally:
+        for key in changed:
+            spark.conf.unset(key)
 
 
 def tasks_for(spark: SparkSession, size: int, per_task: int) -> int:

@@ -25,6 +25,7 @@ def erase(lake: Lake, record: Record, visitors: Collection[str]) -> dict[str, in
     if digests := {digest(key, visitor) for visitor in visitors} - known:
         lake.add("forgotten", [{"digest": value} for value in sorted(digests)])
 
+    lake.drop_scratch()
     # The ids travel as data: a condition that named them would be copied into Delta's log.
     ids = lake.spark.createDataFrame(pa.table({"id": pa.array(sorted(visitors), pa.string())}))
     tables = [table for table in HOLDING_VISITORS if lake.exists(table)]

@@ -10,6 +10,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from ctq_spark import erasure, exporting, publishing, summary, upkeep
 from ctq_spark.config import Config
+from ctq_spark.distribute import fitted
 from ctq_spark.errors import UserError
 from ctq_spark.evaluation import stage as evaluation
 from ctq_spark.ingest import stage as ingestion
@@ -48,7 +49,9 @@ def ingest(spark: SparkSession, config: Config, events: DataFrame | None = None)
 
 def train(spark: SparkSession, config: Config) -> Run:
     """Fit, check and store a run's models. Nothing is published."""
-    with _holding(spark, config, needs="sessions") as job:
+    with _holding(spark, config, needs="ingests") as job:
+        if job.lake.state.read(ingestion.PENDING):
+            raise UserError(f"The last ingest into {job.lake.where} was cut short. Run `ctq ingest` again first.")
         return _train(job)[0]
 
 
@@ -84,7 +87,7 @@ def rollback(spark: SparkSession, config: Config, run_id: str | None = None) -> 
 
 def evaluate(spark: SparkSession, config: Config) -> list[dict[str, Any]]:
     """Score models on the clicks after one moment, having trained them on those before. Any input is ingested first."""
-    with _holding(spark, config, needs=None if config.input.paths else "sessions") as job:
+    with _holding(spark, config, needs=None if config.input.paths else "ingests") as job:
         if config.input.paths:
             _ingest(job, None)
         return evaluation.evaluate(job.lake, job.record, config, job.stages)
@@ -113,7 +116,7 @@ def _holding(spark: SparkSession, config: Config, needs: str | None = None) -> I
     lake = Lake(spark, config.output, config.state)
     if needs and not lake.exists(needs):
         raise UserError(f"{lake.where} has no table {needs}. Check the output, or run `ctq run` first.")
-    with lake.state.lease():
+    with lake.state.lease(), fitted(spark):
         record = Record(lake)
         record.check_format()
         yield _Job(lake, record, config)

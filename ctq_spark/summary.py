@@ -69,4 +69,5 @@ def runs(record: Record) -> None:
             "" if score is None else f"{score:.3f}",
             "published" if run == record.published else "",
         )
-    console.print(table, width=max(console.width, 100))
+    table.columns[0].no_wrap = True
+    console.print(table)

@@ -26,8 +26,8 @@ def rules_digest(config: Config) -> str:
 
 
 class Ledger:
-    def __init__(self, rows: Sequence[dict[str, Any]], rules: str) -> None:
-        """`rows` are those of `sources`. What was read under other rules counts as unread."""
+    def __init__(self, rows: Sequence[dict[str, Any]], rules: str, from_start: bool = False) -> None:
+        """`rows` are those of `sources`. What was read under other rules counts as unread, as all does `from_start`."""
         # A table is known by its name, and a file by its content. The newest reading of each says which rules hold.
         named = [(row["file"] if row["size"] is None else row["source"], row) for row in rows]
         in_force = {name: row["rules"] for name, row in sorted(named, key=lambda pair: pair[1]["ingest_id"])}
@@ -36,20 +36,21 @@ class Ledger:
         self.outdated_sources = {row["source"] for row in outdated}
         self.outdated_tables = {row["file"] for row in outdated if row["size"] is None}
         self.open_sources = {row["source"] for row in current if row["open"]}
+        self._from_start = from_start
         self._files = {(row["file"], row["size"], row["modified"]) for row in current}
         self._contents = {(row["source"], row["size"], row["modified"]) for row in current}
         ended = sorted((row for row in current if row["end"] is not None), key=lambda row: row["end"])
         self._marks = {row["source"]: Mark(row["end"], row["check"]) for row in ended}
 
     def has_file(self, file: InputFile) -> bool:
-        return (file.uri, file.size, str(file.modified)) in self._files
+        return not self._from_start and (file.uri, file.size, str(file.modified)) in self._files
 
     def has_renamed(self, probe: Probe) -> bool:
         """Rotation changes a file's name, but not its content, size or time."""
-        return (probe.source, probe.file.size, str(probe.file.modified)) in self._contents
+        return not self._from_start and (probe.source, probe.file.size, str(probe.file.modified)) in self._contents
 
     def mark(self, source: int) -> Mark | None:
-        return self._marks.get(source)
+        return None if self._from_start else self._marks.get(source)
 
     def end(self, source: int) -> int:
         return self._marks[source].end if source in self._marks else 0

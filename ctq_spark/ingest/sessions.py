@@ -37,14 +37,19 @@ def rebuild_sessions(lake: Lake, days: Collection[dt.date], settings: SessionSet
 
     # Days are read whole, since a visitor's day is judged whole, and as far out as any touched session runs.
     reach = [(start.date(), end.date()) for start, end in spans]
-    if lake.exists("sessions"):
-        stored = lake.read("sessions").where(touched).groupBy("date").agg(F.max("end").alias("end")).toArrow()
-        reach += [(row["date"], row["end"].astimezone(dt.UTC).date()) for row in stored.to_pylist()]
+    stored = lake.read("sessions") if lake.exists("sessions") else None
+    if stored is not None:
+        ends = stored.where(touched).groupBy("date").agg(F.max("end").alias("end")).toArrow()
+        reach += [(row["date"], row["end"].astimezone(dt.UTC).date()) for row in ends.to_pylist()]
     needed = {first + ONE_DAY * day for first, last in reach for day in range((last - first).days + 1)}
-    views = lake.read("page_views").where(f"date IN {sql_dates(sorted(needed))}")
+    in_reach = f"date IN {sql_dates(sorted(needed))}"
 
-    with lake.kept(_session_blocks(views, settings)) as blocks:
-        lake.replace("sessions", _rows(blocks).where(touched), where=touched)
+    with lake.kept(_session_blocks(lake.read("page_views").where(in_reach), settings)) as blocks:
+        sessions = _rows(blocks).where(touched)
+        # Delta swaps whole partitions in one job, and rows within them in three.
+        if stored is not None:
+            sessions = sessions.unionByName(stored.where(in_reach).where(f"NOT ({touched})"))
+        lake.replace("sessions", sessions, where=in_reach)
         excess = blocks.select(F.inline("excess")).where(f"date IN {sql_dates(days)}")
         [(excess_days, excess_views)] = excess.coalesce(1).agg(F.count("*"), F.sum("views")).collect()
     return excess_days, excess_views or 0

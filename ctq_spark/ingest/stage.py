@@ -49,10 +49,11 @@ def ingest(lake: Lake, record: Record, config: Config, stages: Stages, events: D
     ingest_id, rules, key = new_id(), rules_digest(config), checked_key(lake, record)
     with ExitStack() as stack:
         with stages("Reading the input"):
-            ledger = Ledger(lake.records("sources", LEDGER_COLUMNS), rules)
+            horizon, needs_expired = _horizon(record, config)
+            ledger = Ledger(lake.records("sources", LEDGER_COLUMNS), rules, from_start=needs_expired)
             plan = plan_ingest(lake.spark, config.input, events, ledger, None if lake.named else lake.where)
             erased = pa.array([row["digest"] for row in lake.records("forgotten")], pa.string())
-            barred = staging.Barred(key, erased, _horizon(record, config))
+            barred = staging.Barred(key, erased, horizon)
             read = read_plan(
                 lake.spark, plan, ledger, Rules(config.input, config.pages, key, now().timestamp()), barred
             )
@@ -114,12 +115,13 @@ def checked_key(lake: Lake, record: Record) -> bytes:
     return key
 
 
-def _horizon(record: Record, config: Config) -> dt.date | None:
-    """Retention has deleted the views before this day, and only a backfill has a use for them."""
+def _horizon(record: Record, config: Config) -> tuple[dt.date | None, bool]:
+    """The first day whose views are wanted, and whether a backfill needs days that retention may have deleted."""
     if not record.publications:
-        return None
+        return None, False
     kept = record.publications[-1].date - ONE_DAY * (config.keep.days - 1)
-    return min(kept, config.date - ONE_DAY * config.train.days) if config.date else kept
+    needed = config.date - ONE_DAY * (config.train.days - 1) if config.date else kept
+    return min(kept, needed), needed < kept
 
 
 def _commonest(hosts: Counter[str]) -> str | None:

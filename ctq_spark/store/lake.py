@@ -4,7 +4,6 @@ import datetime as dt
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import count
 from operator import call
 from typing import Any, TypeVar
 
@@ -15,6 +14,7 @@ from pyspark.sql import functions as F
 
 from ctq_spark.errors import UserError
 from ctq_spark.ingest.files import filesystem
+from ctq_spark.store.folder import Folder
 from ctq_spark.store.location import ON_DATABRICKS, absolute, for_hadoop, is_delta_folder, is_schema
 from ctq_spark.store.schemas import TABLES
 from ctq_spark.store.state import State
@@ -24,6 +24,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 COMMITS_AT_ONCE = 4
+SCRATCH_TABLES = [f"scratch_{number}" for number in range(4)]
 # Readers that began before a table was replaced have this long to finish.
 OLD_FILES_KEPT = "interval 24 hours"
 PROPERTIES = {
@@ -44,7 +45,7 @@ class Lake(Tables):
         self._state_folder = state
         self._state: State | None = None
         self._existing: set[str] = set()
-        self._scratch = count()
+        self._free_scratch = list(SCRATCH_TABLES)
 
     @property
     def state(self) -> State:
@@ -70,6 +71,9 @@ class Lake(Tables):
         return self.spark.read.format("delta").load(address) if "/" in address else self.spark.table(address)
 
     def select(self, table: str, columns: Sequence[str] | None = None, **equal: Any) -> pa.Table:
+        if self.where.startswith("/") and not ON_DATABRICKS:
+            # Spark takes a second to open a table, and delta-rs a few milliseconds.
+            return Folder(self.where).select(table, columns, **equal)
         rows = self.read(table)
         for name, value in equal.items():
             rows = rows.where(F.col(name) == F.lit(value))
@@ -126,12 +130,18 @@ class Lake(Tables):
             finally:
                 cached.unpersist()
             return
-        table = f"scratch_{next(self._scratch)}"
+        table = self._free_scratch.pop()
         self._drop(table)
         self._save(table, rows.write.format("delta").options(**PROPERTIES))
         try:
             yield self.read(table)
         finally:
+            self._drop(table)
+            self._free_scratch.append(table)
+
+    def drop_scratch(self) -> None:
+        """Remove what `kept` left behind in a run that died."""
+        for table in self._free_scratch:
             self._drop(table)
 
     def _writer(self, table: str, rows: DataFrame, like: str | None = None) -> DataFrameWriter:

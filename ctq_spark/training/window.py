@@ -34,8 +34,6 @@ class Window:
 
 
 def open_window(lake: Lake, config: Config) -> Window:
-    if not lake.exists("sessions"):
-        raise UserError(f"{lake.where} holds no sessions. Check the output, or run `ctq ingest` first.")
     hours = (
         lake.read("sessions")
         .groupBy("date", F.floor(F.unix_seconds("start") / HOUR).alias("hour"))

@@ -14,6 +14,7 @@ import pytest
 import ctq_spark
 from ctq_spark import Recommender, pipeline
 from ctq_spark.synthetic import write_logs
+from tests.job.conftest import PAGES
 from tests.job.helpers import changed, copied, rows, sessions, versions, views
 
 pytestmark = pytest.mark.slow
@@ -26,7 +27,7 @@ STAGES = ["page_views", "sessions", "ingests", "clusters", "runs", "default_page
 def night(spark, job, tmp_path_factory):
     """The input of a second night, and the output of an ingest of it that nothing disturbed."""
     folder = tmp_path_factory.mktemp("faults")
-    write_logs(folder / "more", 34_000, seed=5, days=8)
+    write_logs(folder / "more", 34_000, seed=5, days=8, pages=PAGES)
     config = changed(job, input=[*job.input.paths, max((folder / "more").iterdir())])
     reference = copied(config, folder)
     pipeline.ingest(spark, reference)

@@ -46,6 +46,8 @@ def test_a_week_of_rotated_late_and_doubled_files_equals_one_batch(spark, config
     days = [file.read_bytes().splitlines(keepends=True) for file in sorted((tmp_path / "all").iterdir())]
     # A second server's share of day 2 arrives four days late, and joins sessions that were stored apart.
     late, days[1] = days[1][::3], [text for place, text in enumerate(days[1]) if place % 3]
+    sorted((tmp_path / "all").iterdir())[1].write_bytes(b"".join(days[1]))
+    (tmp_path / "all" / "late.log").write_bytes(b"".join(late))
     logs, rest = tmp_path / "logs", b""
     for night, lines in enumerate(days):
         content = b"".join(lines)
@@ -65,7 +67,8 @@ def test_a_week_of_rotated_late_and_doubled_files_equals_one_batch(spark, config
     pipeline.ingest(spark, batch)
     assert views(config.output) == views(batch.output)
     assert sessions(config.output) == sessions(batch.output)
-    assert sum(lines for (lines,) in rows(config.output, "ingests", "lines")) <= 14_000 + 7
+    # Only a cut last line is read twice, and the part of a doubled file that is new on its night.
+    assert sum(lines for (lines,) in rows(config.output, "ingests", "lines")) <= 14_000 + 7 + len(days[2]) // 4
 
 
 def test_late_data_joins_two_sessions_and_other_days_are_left_alone(spark, config, tmp_path):

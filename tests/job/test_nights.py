@@ -16,6 +16,7 @@ from ctq_spark.store.runs import Record
 from ctq_spark.synthetic import write_logs
 from ctq_spark.training import checks
 from ctq_spark.training.window import open_window
+from tests.job.conftest import PAGES
 from tests.job.helpers import changed, copied, line, rows, versions
 
 DAY = 86_400
@@ -30,7 +31,7 @@ def published_ids(config):
 def second_night(spark, job, recommender, tmp_path_factory):
     """The first night's output, after a second with an eighth day on which the best page went missing."""
     folder = tmp_path_factory.mktemp("second-night")
-    write_logs(folder / "more", 34_000, seed=5, days=8)
+    write_logs(folder / "more", 34_000, seed=5, days=8, pages=PAGES)
     (folder / "gone.log").write_text(line(9, 8 * DAY - 1, recommender.recommend()[0].page, status=410))
     config = changed(
         copied(job, folder), input=[*job.input.paths, max((folder / "more").iterdir()), folder / "gone.log"]
@@ -139,6 +140,8 @@ def test_retention_drops_old_runs_and_days_and_they_stay_out(spark, second_night
     assert pipeline.ingest(spark, changed(config, input=tmp_path / "again.gz")).views == 0
     for table in ("page_views", "sessions"):
         assert {date.day for (date,) in rows(config.output, table, "date")} == {6, 7, 8}
+    pipeline.ingest(spark, changed(config, date="2024-03-04"))
+    assert {date.day for (date,) in rows(config.output, "sessions", "date")} == {2, 3, 4, 5, 6, 7, 8}
 
 
 @pytest.mark.slow
