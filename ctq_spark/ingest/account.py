@@ -18,6 +18,8 @@ ADDRESS_BUCKETS = 64
 
 HEADER = "header or comment"
 BLANK = "blank line"
+NO_PAGE = "no page"
+OTHER_STATUS = "redirect, error or partial response"
 OTHER_EVENT = "event other than a page view"
 
 MISFIT = "does not fit the file's format"
@@ -73,6 +75,8 @@ class Account:
     """Views that were told apart by address, in a few buckets of addresses."""
     without_cookie: int = 0
     """Views in server logs that lack the cookie that input.visitor names."""
+    examples: dict[str, Counter[str]] | None = None
+    """If not None, the commonest paths of each kind of filtered line are noted here."""
 
     def __add__(self, other: "Account") -> "Account":
         marks = [mark for mark in (self.mark, other.mark) if mark]
@@ -89,6 +93,7 @@ class Account:
             start=min((start for start in (self.start, other.start) if start is not None), default=None),
             addresses=self.addresses + other.addresses,
             without_cookie=self.without_cookie + other.without_cookie,
+            examples=self.examples,
         )
 
     def reject(self, positions: list[int], count: int, reason: str) -> None:

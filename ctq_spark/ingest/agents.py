@@ -27,7 +27,7 @@ _verdicts: dict[bytes, bool] = {}
 
 def agent_texts(agents: Spans, escape: str | None) -> pa.Array:
     """The user agents as the browsers sent them, and empty where there is none."""
-    texts = Spans(agents.data, agents.starts, np.where(agents.missing(), agents.starts, agents.ends)).to_arrow()
+    texts = agents.blanked(agents.missing()).to_arrow()
     if escape == "+":
         return pc.replace_substring(texts, "+", " ")
     if escape == "%":

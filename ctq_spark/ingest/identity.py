@@ -10,9 +10,10 @@ import pyarrow.compute as pc
 from ctq_spark.ingest.account import ADDRESS_BUCKETS
 from ctq_spark.ingest.formats.base import Format
 from ctq_spark.ingest.patterns import search
-from ctq_spark.ingest.records import Records
+from ctq_spark.ingest.records import Aligned, Records
 from ctq_spark.ingest.settings import InputSettings
 from ctq_spark.ingest.spans import Spans, rewrite
+from ctq_spark.ingest.urls import nulls
 from ctq_spark.ingest.visitors import ID_BYTES, client_address, keyed_hashes
 
 _NO_ID = pa.array([b"", b"-", b'""', b"null", b"NULL", b"None", b"NaN", b"nan", b"undefined", b"(not set)", b"#N/A"])
@@ -20,19 +21,14 @@ _PLAIN_ADDRESS = r"^[a-z0-9][a-z0-9.-]*$"
 _NONE = pa.scalar(None, pa.binary())
 
 
-def identify(
-    records: Records, agents: pa.Array | None, source: Format, settings: InputSettings, key: bytes
-) -> pa.Array:
-    """Binary ids, null where there is none: the source's own or the named cookie, or else a keyed hash.
-
-    `agents` is dictionary-encoded.
-    """
+def identify(records: Records, agents: Aligned | None, source: Format, settings: InputSettings, key: bytes) -> pa.Array:
+    """Binary ids, null where there is none: the source's own or the named cookie, or else a keyed hash."""
     own = _present(records["visitor"].to_arrow()) if "visitor" in records else pa.nulls(len(records), pa.binary())
     if source.exported:
         return own
     if settings.visitor and "cookie" in records:
         own = pc.coalesce(own, _cookie(records["cookie"], settings.visitor))
-    lacking = own.is_null().to_numpy(zero_copy_only=False)
+    lacking = nulls(own)
     views = lacking & ~records.counted[records.rows]
     if settings.visitor:
         records.account.without_cookie += int(views.sum())
@@ -42,16 +38,18 @@ def identify(
     # Rows that agree in every part are one visitor, so each combination is hashed once.
     parts = {name: records[name][lacking] for name in ("address", "socket", "forwarded", "user") if name in records}
     if "socket" in parts:
-        parts["address"] = _without_port(parts.pop("socket"))
+        # An IPv6 address has no brackets here, so the port is whatever follows the last colon.
+        sockets = parts.pop("socket")
+        parts["address"] = Spans(sockets.data, sockets.starts, sockets.from_last(b":").starts)
     codes = np.zeros((lacking.sum(), len(parts) + 1), np.int32)
     for index, part in enumerate(parts.values()):
         codes[:, index] = part.distinct()[0]
     if agents is not None:
-        codes[:, -1] = agents.indices.to_numpy()[lacking]
+        codes[:, -1] = agents.codes[records.rows[lacking]]
     combination, first = _distinct_rows(codes)
     texts = {name: part[first].to_arrow() for name, part in parts.items()}
     addresses = _addresses(texts.get("address"), texts.get("forwarded"), len(first), settings)
-    agent = agents.dictionary.take(codes[first, -1]) if agents is not None else b""
+    agent = agents.values.take(codes[first, -1]) if agents is not None else b""
     messages = pc.binary_join_element_wise(b"client", addresses, agent, b"\n")
     anonymous = addresses.is_valid()
     if "user" in texts:
@@ -77,19 +75,6 @@ def _cookie(headers: Spans, name: str) -> pa.Array:
     # IIS and CloudFront write the space after a semicolon as + and %20.
     pattern = rf'(?:^|;(?:\s|\+|%20|%2520)*){re.escape(name)}="?(?P<value>[^;"]*)'
     return _present(pc.struct_field(pc.extract_regex(distinct.to_arrow(), pattern), 0)).take(codes)
-
-
-def _without_port(sockets: Spans) -> Spans:
-    """An IPv6 address has no brackets here, so the port is whatever follows the last colon."""
-    address, rest = sockets.cut(b":")
-    ends = address.ends
-    rows = np.arange(len(sockets))
-    while len(rows):
-        rest = rest.skip(1).cut(b":")[1]
-        more = rest.ends > rest.starts
-        rows, rest = rows[more], rest[more]
-        ends[rows] = rest.starts
-    return Spans(sockets.data, sockets.starts, ends)
 
 
 def _distinct_rows(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

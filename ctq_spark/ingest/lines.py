@@ -69,13 +69,13 @@ def loaded(text: bytes) -> np.ndarray:
 
 
 def read_blocks(
-    chunks: Iterator[bytes], offset: int, before: bytes, framing: Framing, account: Account
+    chunks: Iterator[bytes], offset: int, before: bytes, framing: Framing, account: Account, block_bytes: int = 0
 ) -> Iterator[Records]:
     """Blocks of the content that begins at `offset`, after the bytes `before`. Each is valid until the next.
 
     Keeps the account's `mark` and `truncated`.
     """
-    capacity = BLOCK_BYTES + 2 * framing.limit
+    capacity = (block_bytes or BLOCK_BYTES) + 2 * framing.limit
     data, size, final, skipping = padded(capacity), 0, False, False
     chunk = memoryview(b"")
     account.mark = Mark(offset, fingerprint(before))

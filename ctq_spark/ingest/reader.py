@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from itertools import accumulate, chain
+from itertools import accumulate, chain, islice
+from typing import cast
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,11 +16,12 @@ from ctq_spark.ingest.formats.base import TextFormat
 from ctq_spark.ingest.formats.json_lines import PARAMETERS
 from ctq_spark.ingest.formats.parquet import parquet_batches
 from ctq_spark.ingest.lines import Framing, read_blocks
-from ctq_spark.ingest.probe import Piece, naming
+from ctq_spark.ingest.probe import Piece, Probe, naming, pieces
+from ctq_spark.ingest.records import Records
 from ctq_spark.ingest.settings import InputSettings
 from ctq_spark.ingest.views import VIEW_SCHEMA, Rules, page_views
 
-__all__ = ["VIEW_SCHEMA", "Rules", "needed_columns", "read_piece", "read_rows"]
+__all__ = ["VIEW_SCHEMA", "Rules", "needed_columns", "read_head", "read_piece", "read_rows"]
 
 _BATCH_ROWS = 1 << 17
 
@@ -46,6 +48,16 @@ def read_rows(batches: Iterable[pa.RecordBatch], rules: Rules, name: str) -> Ite
             if len(views := page_views(layout.records(batch, account.lines, account), layout, rules)):
                 yield views
     yield account
+
+
+def read_head(probe: Probe, rules: Rules, size: int, account: Account) -> list[pa.RecordBatch]:
+    """The views in about the first `size` bytes of a file, which are entered in the account."""
+    layout, content, framing = probe.layout, probe.content, probe.framing
+    if isinstance(layout, TextFormat) and content and framing:
+        with closing(content.chunks()) as chunks:
+            return list(_text_views(layout, read_blocks(chunks, 0, b"", framing, account, size), rules, 1))
+    (piece,) = pieces(probe, None, sum(cost for _, cost in probe.row_groups))
+    return list(islice(_read_parquet(piece, cast(Typed, layout), rules, account), 1))
 
 
 def needed_columns(names: Sequence[str], settings: InputSettings) -> list[str]:
@@ -78,10 +90,16 @@ def _read_text(
             else:
                 chunks = again
         account.start = start
-        for records in read_blocks(chunks, start, before, framing, account):
-            layout = layout.parse(records)
-            if len(records):
-                yield page_views(records, layout, rules)
+        yield from _text_views(layout, read_blocks(chunks, start, before, framing, account), rules)
+
+
+def _text_views(
+    layout: TextFormat, blocks: Iterator[Records], rules: Rules, most: int | None = None
+) -> Iterator[pa.RecordBatch]:
+    for records in islice(blocks, most):
+        layout = layout.parse(records)
+        if len(records):
+            yield page_views(records, layout, rules)
 
 
 class _Passage:

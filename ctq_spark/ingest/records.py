@@ -1,10 +1,17 @@
 """A block of lines on its way to page views, and the account of those that leave it."""
 
+import re
+from collections import Counter
+from dataclasses import dataclass
+from typing import Self
+
 import numpy as np
 import pyarrow as pa
 
 from ctq_spark.ingest.account import MAX_REJECTED, Account
 from ctq_spark.ingest.spans import Spans
+
+_QUERY = re.compile("[?#;].*", re.DOTALL)
 
 
 class Records:
@@ -37,8 +44,20 @@ class Records:
 
     def drop(self, leaving: np.ndarray, kind: str) -> None:
         """Filter out rows, given as a mask over those that are still in."""
-        if count := len(self._remove(leaving)):
-            self.account.filtered[kind] += count
+        self.count(self._remove(leaving), kind)
+
+    def count(self, rows: np.ndarray, kind: str) -> None:
+        """Enter these rows of the block in the account as filtered."""
+        if len(rows):
+            self.account.filtered[kind] += len(rows)
+            if self.account.examples is not None and "page" in self:
+                # Queries may hold secrets, so only their presence shows.
+                urls = self.columns["page"][rows].to_list()
+                paths = [
+                    _QUERY.sub("?...", url.decode(errors="replace")) for url in urls if url.startswith((b"/", b"http"))
+                ]
+                if paths:
+                    self.account.examples.setdefault(kind, Counter()).update(paths)
 
     def reject(self, leaving: np.ndarray, reason: str) -> None:
         """Take out rows as unreadable."""
@@ -64,3 +83,27 @@ class Records:
             return self.rows[:0]
         gone, self.rows = self.rows.compress(leaving), self.rows.compress(~leaving)
         return gone[~self.counted[gone]]
+
+
+@dataclass(frozen=True)
+class Aligned:
+    """Values that stay aligned with the records while rows leave."""
+
+    codes: np.ndarray
+    """For each row of the whole block, the number of its value."""
+    values: pa.Array
+
+    @classmethod
+    def of(cls, records: Records, values: pa.Array, codes: np.ndarray | None = None) -> Self:
+        """From a value, or the number of a value, for each row that is still in."""
+        whole = np.zeros(len(records.positions), np.int32)
+        whole[records.rows] = np.arange(len(records)) if codes is None else codes
+        return cls(whole, values)
+
+    def at(self, records: Records) -> pa.Array:
+        """The value of each row that is still in."""
+        return self.values.take(self.codes[records.rows])
+
+    def each(self, records: Records, answers: np.ndarray) -> np.ndarray:
+        """An answer for each value, as one for each row that is still in."""
+        return answers[self.codes[records.rows]]

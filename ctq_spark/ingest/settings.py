@@ -154,7 +154,7 @@ class PageSettings(Section):
         "/ajax/* */admin-ajax.php */wp-cron.php */xmlrpc.php */feed */feed/ */rss */rss/ */atom */atom/ "
         r"re:^[^?]*\.(json|xml|rss|atom|rdf)(\?|$) re:[?&](feed|flav|format)=(rss|atom|json) re:[?&](_rsc|wc-ajax)="
     )
-    """Patterns of feeds and API calls, used where the input gives neither a content type nor an event type."""
+    """Patterns of feeds and API calls, used where the input gives no content type."""
 
     @field_validator("include", "exclude", "service_files", "feeds")
     @classmethod

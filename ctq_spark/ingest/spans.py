@@ -50,8 +50,16 @@ class Spans:
 
     def cut(self, characters: bytes) -> tuple["Spans", "Spans"]:
         """Each value before, and from, the first of up to three bytes."""
-        at = _locate(self.data, self.starts, self.ends, *(characters * 3)[:3])
+        at = _locate(self.data, self.starts, self.ends, *(characters * 3)[:3], False)
         return Spans(self.data, self.starts, at), Spans(self.data, at, self.ends)
+
+    def from_last(self, characters: bytes) -> "Spans":
+        """Each value from the last of up to three bytes, or empty."""
+        return Spans(self.data, _locate(self.data, self.starts, self.ends, *(characters * 3)[:3], True), self.ends)
+
+    def blanked(self, chosen: np.ndarray) -> "Spans":
+        """With the chosen values empty."""
+        return Spans(self.data, self.starts, np.where(chosen, self.starts, self.ends))
 
     def skip(self, count: int) -> "Spans":
         """Each value without its first bytes."""
@@ -106,10 +114,14 @@ def rewrite(values: pa.Array, chosen: np.ndarray, rule: Callable[[Any], Any]) ->
 
 
 @kernel
-def _locate(data: np.ndarray, starts: np.ndarray, ends: np.ndarray, a: int, b: int, c: int) -> np.ndarray:
+def _locate(data: np.ndarray, starts: np.ndarray, ends: np.ndarray, a: int, b: int, c: int, last: bool) -> np.ndarray:
     base, found = origin(data), np.empty(len(starts), np.int32)
     for row in range(len(starts)):
-        found[row] = find(base + starts[row], base + ends[row], a, b, c) - base
+        end = base + ends[row]
+        at = following = find(base + starts[row], end, a, b, c)
+        while last and following < end:
+            at, following = following, find(following + 1, end, a, b, c)
+        found[row] = at - base
     return found
 
 

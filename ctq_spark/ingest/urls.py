@@ -21,7 +21,7 @@ def split_urls(urls: Spans, namer: PageNamer, are_targets: bool) -> tuple[pa.Arr
     absolute = rest.skip(1).begins(b"/") & ((scheme.ends > scheme.starts) | (not are_targets))
     absolute[absolute] = scheme[absolute].judge(_is_scheme)
     authority, target = rest.skip(2).cut(b"/?#")
-    hosts = site_names(authority.where(absolute, Spans(urls.data, urls.starts, urls.starts)), namer)
+    hosts = site_names(authority.blanked(~absolute), namer)
     target = target.where(absolute, urls)
     is_url = absolute | urls.begins(b"/")
 
@@ -38,6 +38,11 @@ def site_names(authorities: Spans, namer: PageNamer) -> pa.Array:
     """Each host's site, or null."""
     codes, distinct = authorities.distinct()
     return pa.array(map(_host_rule(namer), distinct.to_list()), pa.string()).take(codes)
+
+
+def nulls(values: pa.Array) -> np.ndarray:
+    """Whether each value is null."""
+    return values.is_null().to_numpy(zero_copy_only=False) if values.null_count else np.zeros(len(values), bool)
 
 
 def as_text(values: pa.Array) -> pa.Array:

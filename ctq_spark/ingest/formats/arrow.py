@@ -45,6 +45,9 @@ class Typed(Format):
         chosen = {column: tuple(paths[name] for name in names) for column, names in columns.names.items()}
         return cls(name=name, paths=chosen, exported=columns.exported)
 
+    def sources(self) -> dict[str, list[str]]:
+        return {column: list(map(".".join, paths)) for column, paths in self.paths.items()}
+
     def records(self, batch: pa.RecordBatch, first_row: int, account: Account) -> Records:
         """The batch as raw columns."""
         records = Records(np.arange(first_row, first_row + len(batch)), account)

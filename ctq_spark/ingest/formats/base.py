@@ -1,7 +1,7 @@
 """What a format provides: a way to recognise a file, and to split its lines into raw columns."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, Self
@@ -56,6 +56,14 @@ class Format:
     """How the format hides spaces in a user agent: "+" or "%"."""
     separate_date: bool = False
     event_columns: tuple[str, ...] = ("event",)
+
+    def sources(self) -> Mapping[str, Sequence[str]]:
+        """The file's own names for each raw column, where it has a choice of names."""
+        return {}
+
+    def describe(self) -> str:
+        """Which columns are read as what."""
+        return "; ".join(f"{column} = {', '.join(names[:3])}" for column, names in self.sources().items())
 
     def times(self, records: Records) -> Spans:
         """The text of each row's time."""

@@ -86,6 +86,9 @@ class Delimited(TextFormat):
             raise MissingColumnError(min(failures)[2])
         return None
 
+    def sources(self) -> Mapping[str, Sequence[str]]:
+        return self.names
+
     def _checked(self, head: Head) -> Self:
         for column in ("visitor", "time", "page"):
             for name in self.names.get(column, ())[:1]:

@@ -36,6 +36,8 @@ class JsonLines(TextFormat):
     """Nested keys are named `parent.child`, and a list stands for its first value."""
 
     names: tuple[tuple[str, tuple[str, ...]], ...]
+    seen: tuple[tuple[str, tuple[str, ...]], ...]
+    """Those of `names` that the head of the file has."""
 
     @classmethod
     def recognise(cls, head: Head, settings: InputSettings) -> Self | None:
@@ -53,7 +55,10 @@ class JsonLines(TextFormat):
         widened = choose_columns([*keys, *late], settings).names
         names = columns.names | {column: widened[column] for column in _LATE_COLUMNS if column in widened}
         name = "GA4 JSON" if PARAMETERS in objects[0] else "JSON lines"
-        return cls(name=name, names=tuple(names.items()), exported=columns.exported)
+        return cls(name=name, names=tuple(names.items()), seen=tuple(columns.names.items()), exported=columns.exported)
+
+    def sources(self) -> dict[str, tuple[str, ...]]:
+        return dict(self.seen)
 
     def parse(self, records: Records) -> Self:
         lines, columns = records.columns["line"], [column for column, _ in self.names]
