@@ -107,7 +107,7 @@ def choose_period(views: DataFrame, config: Config) -> Period:
             f"The split {split:%Y-%m-%d %H:%M:%S} leaves no views on one side: they run from {oldest:%Y-%m-%d %H:%M} "
             f"to {newest:%Y-%m-%d %H:%M} UTC. Set evaluate.split to a moment between."
         )
-    first = (split - dt.timedelta.resolution).date() - earlier_days
+    first = max((split - dt.timedelta.resolution).date() - earlier_days, oldest.date())
     return Period(first, split, newest.date(), int(counts[seconds >= midnight(first).timestamp()].sum()))
 
 

@@ -7,7 +7,6 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 import pytest
-from deltalake import DeltaTable
 from pytest import approx
 
 from ctq_spark import Config, UserError, pipeline
@@ -25,7 +24,7 @@ def make_sessions():
     """(visitor, start, pages), with 20 seconds a page. Some run across the split, and one page is new after it."""
     random, sessions = np.random.default_rng(0), []
     for visitor in range(120):
-        for hours in random.choice(np.arange(-50, 20, 2), 3, replace=False).tolist():
+        for hours in random.choice(np.arange(-50 if visitor < 110 else 2, 20, 2), 3, replace=False).tolist():
             steps = random.choice([1, 2, 5], random.integers(1, 7), p=[0.6, 0.3, 0.1])
             pages = [f"/p{page}" for page in (random.integers(12) + steps.cumsum()) % 12]
             if hours > 0 and visitor % 5 == 0:
@@ -60,7 +59,8 @@ def output(spark, tmp_path_factory):
 
 def evaluated(spark, output, model, lists):
     plain = {"half_life_days": 0, "markov": {"prior": 0}}
-    settings = {"split": SPLIT, "cutoffs": [1, 3], "lists": str(lists), "prefetch_probability": 0.45}
+    settings = {"split": SPLIT, "cutoffs": [1, 3], "lists": str(lists)}
+    settings |= {"prefetch_probability": 0.45, "stayed_seconds": 20}
     rows = pipeline.evaluate(spark, Config(output=output, model=model, predictors=plain, evaluate=settings))
     return rows, {(r["model"], r["task"], r["subset"], r["metric"], r["cutoff"]): r for r in rows}
 
@@ -85,6 +85,11 @@ def test_next_click_figures_and_a_page_lookup(spark, output, tmp_path, capsys):
         assert sum(found["markov", "next_click", subset, "mrr", 3]["questions"] for subset in subsets) == len(ASKED)
     assert found["markov", "next_click", "all", "coverage", 1]["value"] == len({tops[a][0] for a, _ in ASKED}) / 12
 
+    later = [pages for _, start, pages in SESSIONS if start + dt.timedelta(seconds=30) >= SPLIT]
+    skipped = [int(start < SPLIT) for _, start, _ in SESSIONS if start + dt.timedelta(seconds=30) >= SPLIT]
+    stayed = [b == tops[a][0] for pages, n in zip(later, skipped, strict=True) for a, b in pairwise(pages[n:-1])]
+    assert found["markov", "next_click", "all", "stayed_hit_rate", 1]["value"] == approx(np.mean(stayed))
+
     leaving = Counter(a for a, _ in clicks.elements())
     sent = [{page for page in views if clicks[a, page] > 0.45 * leaving[a]} for a, _ in ASKED]
     hits = np.mean([b in pages for (_, b), pages in zip(ASKED, sent, strict=True)])
@@ -94,7 +99,7 @@ def test_next_click_figures_and_a_page_lookup(spark, output, tmp_path, capsys):
 
     theirs = [b == "/p3" if a == "/new" else (b == f"/p{(int(a[2:]) + 1) % 12}") / 2 for a, b in ASKED]
     assert found["lists", "next_click", "all", "mrr", 3]["value"] == approx(np.mean(theirs))
-    stored = DeltaTable(output / "evaluations").to_pyarrow_table().to_pylist()
+    stored = Lake(spark, str(output)).select("evaluations").to_pylist()
     assert len([row for row in stored if row["evaluation_id"] == rows[0]["evaluation_id"]]) == len(rows)
     assert f"{mrr['value']:.3f} ±" in capsys.readouterr().out
 
