@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ctq_spark.errors import UserError
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
 GIB = 2**30
-S3_SCHEMES = ("s3://", "s3a://")
+WAREHOUSE = "ctq-temporary-warehouse"
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 # For every session that starts here, wherever the user has not chosen otherwise.
@@ -37,6 +37,10 @@ DEFAULTS = {
 def _require(module: str, package: str) -> None:
     if find_spec(module) is None:
         raise UserError(f'{package} is not installed. In a checkout of ctq-spark, run: pip install ".[spark]"')
+
+
+def _on_s3(uris: list[str]) -> bool:
+    return any(uri.startswith(("s3://", "s3a://")) for uri in uris)
 
 
 def _s3_settings() -> dict[str, str]:
@@ -60,29 +64,28 @@ def _memory() -> int:
     return min([os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *map(int, filter(str.isdigit, texts))])
 
 
-def _local_settings() -> dict[str, str]:
+def _local_settings(scratch: Path, java_options: list[str]) -> dict[str, str]:
     cores = os.cpu_count() or 1
     # Most of the work is in the Python workers, so most of the memory is left to them.
     heap = max(GIB, min(_memory() // 3, (3 + cores) * GIB))
-    scratch = tempfile.mkdtemp(prefix="ctq-")
-    atexit.register(shutil.rmtree, scratch, ignore_errors=True)
     return {
         "spark.master": "local[*]",
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.driver.memory": f"{heap >> 20}m",
-        "spark.driver.defaultJavaOptions": "-XX:+UseParallelGC",
-        "spark.local.dir": scratch,
-        "spark.sql.warehouse.dir": f"{scratch}/warehouse",
+        "spark.driver.defaultJavaOptions": " ".join(["-XX:+UseParallelGC", *java_options]),
+        "spark.local.dir": str(scratch),
+        "spark.sql.warehouse.dir": str(scratch / WAREHOUSE),
         "spark.sql.shuffle.partitions": str(max(16, 4 * cores)),
         "spark.python.daemon.module": "ctq_spark.local.daemon",
+        "spark.sql.codegen.cache.maxEntries": "1000",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
     }
 
 
 def _users_settings(spark_home: Path) -> dict[str, str]:
-    """What spark-defaults.conf sets, and the master in PYSPARK_SUBMIT_ARGS, whose options outrank ours by themselves."""
+    """What spark-defaults.conf sets, and any master in PYSPARK_SUBMIT_ARGS, whose options outrank ours anyway."""
     path = Path(os.environ.get("SPARK_CONF_DIR") or spark_home / "conf", "spark-defaults.conf")
     settings = dict(re.findall(r"(?m)^\s*(spark\.[^\s=:]+)[ \t=:]*(.*)$", path.read_text() if path.exists() else ""))
     if master := re.search(r"""(?:--master|spark\.master)[\s='"]+(\S+)""", os.environ.get("PYSPARK_SUBMIT_ARGS", "")):
@@ -90,21 +93,31 @@ def _users_settings(spark_home: Path) -> dict[str, str]:
     return settings
 
 
-def _launch(settings: dict[str, str], s3: bool) -> object:
+def _launch(settings: dict[str, str], uris: list[str]) -> Any:
     """Start a JVM: for local work, unless the user's own Spark settings name a cluster."""
-    from ctq_spark.local import jars, java
+    from ctq_spark.local import jars, java, tuning
 
-    java.check_java()
+    banner = java.check_java()
     chosen = _users_settings(java.spark_home())
-    environment = {}
-    if chosen.get("spark.master", "local").startswith("local"):
-        _require("delta", "delta-spark")
-        settings = settings | _local_settings()
-        # This variable puts the jars after Spark's own, so their older copies of its libraries do no harm.
-        class_path = [*map(str, jars.find_jars(jars.packages(s3))), os.environ.get("SPARK_DIST_CLASSPATH", "")]
-        environment = {"SPARK_DIST_CLASSPATH": os.pathsep.join(filter(None, class_path)), "SPARK_LOCAL_IP": "127.0.0.1"}
-        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-    return java.launch({key: value for key, value in settings.items() if key not in chosen}, environment)
+    if not chosen.get("spark.master", "local").startswith("local"):
+        return java.launch({}, {})
+
+    _require("delta", "delta-spark")
+    # This variable puts the jars after Spark's own, so their older copies of its libraries do no harm.
+    entries = [*map(str, jars.find_jars(jars.packages(_on_s3(uris)))), os.environ.get("SPARK_DIST_CLASSPATH", "")]
+    class_path = os.pathsep.join(filter(None, entries))
+    scratch = Path(tempfile.mkdtemp(prefix="ctq-"))
+    atexit.register(shutil.rmtree, scratch, ignore_errors=True)
+    archive = tuning.ClassArchive(banner, class_path, scratch)
+    compiler = tuning.QUICK_COMPILER if tuning.is_small(uris) else tuning.PATIENT_COMPILER
+    settings = settings | _local_settings(scratch, compiler + archive.options)
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    gateway = java.launch(
+        {key: value for key, value in settings.items() if key not in chosen},
+        {"SPARK_DIST_CLASSPATH": class_path, "SPARK_LOCAL_IP": "127.0.0.1"},
+    )
+    archive.keep_from(gateway)
+    return gateway
 
 
 def start_spark(uris: Iterable[str] = ()) -> "SparkSession":
@@ -124,10 +137,10 @@ def start_spark(uris: Iterable[str] = ()) -> "SparkSession":
     from pyspark import SparkConf, SparkContext
     from pyspark.logger import PySparkLogger
 
-    s3 = any(uri.startswith(S3_SCHEMES) for uri in uris)
-    settings = {"spark.app.name": "ctq"} | DEFAULTS | (_s3_settings() if s3 else {})
+    uris = list(uris)
+    settings = {"spark.app.name": "ctq"} | DEFAULTS | (_s3_settings() if _on_s3(uris) else {})
     submitted = "PYSPARK_GATEWAY_PORT" in os.environ
-    SparkContext._ensure_initialized(gateway=None if submitted or SparkContext._gateway else _launch(settings, s3))
+    SparkContext._ensure_initialized(gateway=None if submitted or SparkContext._gateway else _launch(settings, uris))
     conf = SparkConf()
     for key, value in settings.items():
         conf.setIfMissing(key, value)
@@ -135,3 +148,8 @@ def start_spark(uris: Iterable[str] = ()) -> "SparkSession":
     for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
         PySparkLogger.getLogger(name).setLevel(logging.CRITICAL)
     return SparkSession.builder.config(conf=conf).getOrCreate()
+
+
+def is_temporary_catalog(spark: "SparkSession") -> bool:
+    """Whether this is a session started here whose own catalog, with its tables, ends with the process."""
+    return (spark.conf.get("spark.sql.warehouse.dir", "") or "").endswith(WAREHOUSE)

@@ -10,6 +10,7 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def spark():
     """The command line's own local session, started by the first test that asks for it."""
-    session = start_spark()
+    # Naming a small input gets the JVM that starts soonest.
+    session = start_spark([__file__])
     yield session
     session.stop()
