@@ -1,7 +1,8 @@
 """The geometry of a cluster's transition graph. Points are complex numbers, with y pointing down as in SVG."""
 
 from cmath import rect
-from math import pi, sqrt
+from itertools import permutations
+from math import pi, sin, sqrt
 from typing import NamedTuple
 
 from ctq_spark.report.portraits import Focus
@@ -37,7 +38,7 @@ class Arrow(NamedTuple):
 
 def lay_out(focus: list[Focus]) -> tuple[list[Node], list[Arrow]]:
     """The interests on a ring with their labels outside it, and the busiest moves between them, thinnest first."""
-    nodes = [_node(one, place, len(focus)) for place, one in enumerate(focus)]
+    nodes = [_node(one, place, len(focus)) for place, one in enumerate(_seated(focus))]
     moves = [(a.focus.views * a.focus.onward[b.focus.interest], a, b) for a in nodes for b in nodes if a is not b]
     moves = sorted(moves, key=lambda move: -move[0])[:ARROWS]
     busiest = moves[0][0] if moves else 0
@@ -48,10 +49,19 @@ def lay_out(focus: list[Focus]) -> tuple[list[Node], list[Arrow]]:
     return nodes, arrows[::-1]
 
 
+def _seated(focus: list[Focus]) -> tuple[Focus, ...]:
+    """The largest first, and the rest in the order round the ring that keeps busy moves short."""
+
+    def travel(order: tuple[Focus, ...]) -> float:
+        pairs = permutations(enumerate(order), 2)
+        return sum(a.views * a.onward[b.interest] * sin(pi * abs(i - j) / len(order)) for (i, a), (j, b) in pairs)
+
+    return min(((focus[0], *rest) for rest in permutations(focus[1:])), key=travel)
+
+
 def _node(focus: Focus, place: int, count: int) -> Node:
-    # The two largest straddle the top, and the others follow down the two sides in turn.
-    turn = (2 * (place // 2) + 1) * (1 if place % 2 else -1) / count
-    outward = rect(1, pi * (turn - 0.5))
+    # The first two straddle the top, which leaves room for their labels at the sides.
+    outward = rect(1, pi * ((2 * place - 1) / count - 0.5))
     centre = SIZE / 2 + (complex(outward.real * RING.real, outward.imag * RING.imag) if count > 1 else 0)
     radius = 15 + 26 * sqrt(focus.share)
     if outward.real < -0.1:

@@ -30,7 +30,8 @@ class Report:
 
     def _repr_html_(self) -> str:
         style = f"width: 100%; height: {self.height}px; border: 0"
-        return f'<iframe title="Report" sandbox="allow-scripts" style="{style}" srcdoc="{html.escape(self.page)}"></iframe>'
+        source = html.escape(self.page)
+        return f'<iframe title="Report" sandbox="allow-scripts" style="{style}" srcdoc="{source}"></iframe>'
 
 
 def write_report(record: Record, file: str | None = None) -> str:
