@@ -22,6 +22,7 @@ class Reason(IntEnum):
     SIMILAR_NAME = 13
     NEAR_NAMESAKE = 14
     NEXT_VISIT = 15
+    OUTLOOK = 16
 
 
 WORDING = {
@@ -41,6 +42,7 @@ WORDING = {
     Reason.SIMILAR_NAME: "has an address like {page}",
     Reason.NEAR_NAMESAKE: "often viewed with pages whose address is like {page}",
     Reason.NEXT_VISIT: "often viewed on the visit after {page}",
+    Reason.OUTLOOK: "expected to be viewed, from its traffic so far",
 }
 
 

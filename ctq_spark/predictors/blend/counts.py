@@ -1,0 +1,137 @@
+"""The four tables that the blend has Spark count."""
+
+from functools import partial
+
+import numpy as np
+from numba.extending import register_jitable
+
+from ctq_spark.core.counts import Entries
+from ctq_spark.core.histories import Histories
+from ctq_spark.core.ragged import places
+from ctq_spark.predictors.base import Count, Site
+from ctq_spark.predictors.blend.names import sections_of
+from ctq_spark.predictors.blend.settings import BlendSettings
+
+HOUR = 3_600.0
+DAY = 24 * HOUR
+SLOW, MEDIUM, FAST = 14 * DAY, DAY, 2 * HOUR
+PAGE_HALF_LIVES = (SLOW, 2 * DAY, 8 * HOUR, 1.5 * HOUR, HOUR / 4)
+WINDOW = 5
+"""Views this many clicks apart, or fewer, count as viewed together."""
+RETURN_WINDOW = 6
+LONGEST_STAY = 600.0
+
+PATH2, PATH3, SECTION_PAGE, SECTION_SECTION, PACE_PAGE, CLUSTER_PATH, CLUSTER_PAGE, NEXT_VISIT = range(1, 9)
+"""The kinds of key in the table of paths."""
+
+
+@register_jitable
+def key_of(kind, first, second, third):  # type: ignore[no-untyped-def]
+    """A 64-bit name for a context, from int64 numbers or arrays."""
+    return ((first * 0x2545F4914F6CDD1D + second) * 0x5851F42D4C957F2D + third) * 16 + kind
+
+
+@register_jitable
+def pace_of(dwell):  # type: ignore[no-untyped-def]
+    """0 for a glance, 1 for a look, 2 for a read."""
+    return (dwell > 10) * 1 + (dwell > 45) * 1
+
+
+def _decay(histories: Histories, site: Site, *half_lives: float) -> np.ndarray:
+    """[views, half-lives]"""
+    return np.exp2((histories.times - site.now)[:, None] / half_lives)
+
+
+def _earlier(histories: Histories, lags: int) -> np.ndarray:
+    """int64 [lags + 1, views]: the page that many clicks before each view in its session, or -1."""
+    depth = places(histories.session_offsets)
+    return np.array([np.where(depth >= lag, np.roll(histories.pages, lag), -1) for lag in range(lags + 1)], np.int64)
+
+
+def _stay(histories: Histories) -> np.ndarray:
+    """[views]: dwell on a log scale, with idle tabs cut short; zero where there is none."""
+    return np.log1p(np.clip(histories.dwell, 0, LONGEST_STAY))
+
+
+def _entries(*parts: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]) -> Entries:
+    """From (kept, keys, pages, weights), each with a row for every view."""
+    picked = [[column[rows] for column in columns] for kept, *columns in parts for rows in [np.flatnonzero(kept)]]
+    keys, pages, weights = (np.concatenate(column) for column in zip(*picked, strict=True))
+    return Entries(keys, pages.astype(np.int32), weights)
+
+
+def page_entries(histories: Histories, site: Site) -> Entries:
+    """For each page, its views at each half-life and then the sums that `pages.describe` reads."""
+    earlier = _earlier(histories, RETURN_WINDOW)
+    pages = earlier[0]
+    decay = _decay(histories, site, *PAGE_HALF_LIVES)
+    slow, stay = decay[:, 0], _stay(histories)
+    starts = places(histories.session_offsets) == 0
+    goes_on = ~np.roll(starts, -1)
+    again = (earlier[2:] == pages).any(axis=0)
+    later_visit = histories.view_sessions > histories.visitor_offsets[histories.view_visitors]
+    shares = (starts, goes_on, again, goes_on & np.roll(again, -1), later_visit, histories.dwell >= 0, stay)
+    ages = np.log1p((site.now - histories.times) / HOUR)
+    weights = np.column_stack([decay, *(slow * share for share in (*shares, ages)), decay[:, 3] * starts])
+    return _entries((pages >= 0, pages, pages, weights))
+
+
+def follow_entries(histories: Histories, site: Site) -> Entries:
+    """Clicks from a page: at three half-lives, those to a page not just seen, and by the dwell that followed."""
+    earlier = _earlier(histories, RETURN_WINDOW)
+    page, last = earlier[:2]
+    decay = _decay(histories, site, SLOW, MEDIUM, FAST)
+    onward = (earlier[2:] != page).all(axis=0)
+    weights = np.column_stack([decay, decay[:, 0] * onward, decay[:, 0] * _stay(histories) ** 2 / 10])
+    return _entries(((page >= 0) & (last >= 0) & (page != last), last, page, weights))
+
+
+def near_entries(histories: Histories, site: Site) -> Entries:
+    """Pages viewed close to a page: either way at two half-lives, two or more clicks after it, and just before it."""
+    earlier = _earlier(histories, WINDOW)
+    page = earlier[0]
+    decay = _decay(histories, site, SLOW, 2 * FAST)[:, [0, 1, 0, 0]]
+    parts = []
+    for lag in range(1, WINDOW + 1):
+        other, closeness = earlier[lag], lag**-0.5
+        kept = (page >= 0) & (other >= 0) & (page != other)
+        parts.append((kept, other, page, decay * [closeness, closeness, closeness * (lag > 1), 0]))
+        parts.append((kept, page, other, decay * [closeness, closeness, 0, lag == 1]))
+    return _entries(*parts)
+
+
+def path_entries(histories: Histories, site: Site, settings: BlendSettings) -> Entries:
+    """Clicks from every other kind of context, at two half-lives."""
+    page, last, second, third = _earlier(histories, 3)
+    decay = _decay(histories, site, SLOW, 2 * FAST)
+    sections = sections_of(site.vocabulary).astype(np.int64)
+    click = (page >= 0) & (last >= 0) & (page != last)
+    first_views = histories.session_offsets[histories.view_sessions]
+    left_at = histories.pages[first_views - 1].astype(np.int64)
+    returned = first_views > histories.view_offsets[histories.view_visitors]
+    opening = np.arange(len(page)) - first_views < WINDOW
+    parts = [
+        (click & (second >= 0), key_of(PATH2, last, second, 0), page, decay),
+        (click & (second >= 0) & (third >= 0), key_of(PATH3, last, second, third), page, decay),
+        (click, key_of(SECTION_PAGE, sections[last], 0, 0), page, decay),
+        (click, key_of(SECTION_SECTION, sections[last], 0, 0), sections[page], decay),
+        (returned & opening & (page >= 0) & (left_at >= 0), key_of(NEXT_VISIT, left_at, 0, 0), page, decay),
+    ]
+    if settings.dwell:
+        before = np.roll(histories.dwell, 2)
+        parts.append((click & (second >= 0) & (before >= 0), key_of(PACE_PAGE, last, pace_of(before), 0), page, decay))
+    if settings.clusters and site.segments.n_clusters > 1:
+        cluster = site.segments.profiles(histories)[0].argmax(axis=1)[histories.view_visitors]
+        parts.append((click, key_of(CLUSTER_PATH, last, cluster, 0), page, decay))
+        parts.append((page >= 0, key_of(CLUSTER_PAGE, cluster, 0, 0), page, decay))
+    return _entries(*parts)
+
+
+def blend_counts(settings: BlendSettings) -> list[Count]:
+    """The table of pages, then those of clicks, neighbours and paths."""
+    return [
+        Count("blend-pages", page_entries, per_row=1),
+        Count("blend-follows", follow_entries, per_row=100, limit=600_000),
+        Count("blend-near", near_entries, per_row=60, limit=1_000_000),
+        Count("blend-paths", partial(path_entries, settings=settings), per_row=100, limit=500_000),
+    ]
