@@ -32,7 +32,7 @@ def _sums(groups: np.ndarray, weights: np.ndarray, rows: np.ndarray, count: int)
     return sparse.csr_array((weights, (groups, np.arange(len(groups)))), (count, len(groups))) @ rows
 
 
-def _embedded(views: Views, pages: int, seeds: np.ndarray, dimensions: int, random: np.random.Generator) -> np.ndarray:
+def _embedded(views: Views, pages: int, seeds: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """[seeds, dimensions]: a truncated SVD of which pages come just before, just after and near each page."""
     after, later = (pairs(views, pages, lag)[seeds][:, seeds] for lag in (1, 2))
     near = after + later
@@ -40,7 +40,7 @@ def _embedded(views: Views, pages: int, seeds: np.ndarray, dimensions: int, rand
     # Adding the mean degree keeps small islands of pages from taking the leading directions.
     rows, columns = (1 / np.sqrt(sums + sums.mean() + 1) for sums in (company.sum(1), company.sum(0)))
     scaled = (company * rows[:, None] * columns).tocsr()
-    basis = random.standard_normal((len(seeds), min(dimensions, len(seeds))), np.float32)
+    basis = random.standard_normal((len(seeds), min(DIMENSIONS, len(seeds))), np.float32)
     for _ in range(4):
         basis = np.linalg.qr(scaled @ (scaled.T @ basis))[0]
     projected = scaled.T @ basis
@@ -83,7 +83,7 @@ class Seeding:
         self.weights = (page_views[self.seeds] + 1).astype(np.float32)
 
         random = np.random.default_rng(settings.seed)
-        points = _embedded(views, len(vocabulary), self.seeds, max(DIMENSIONS, settings.interests or 0), random)
+        points = _embedded(views, len(vocabulary), self.seeds, random)
         section, category = self.section[self.seeds], category[self.seeds]
         typical = _unit(_sums(section, np.sqrt(self.weights), points, section.max() + 1))
         self.points = _unit(self.weights[:, None] * points + SECTION_PRIOR * typical[section]).astype(np.float32)
