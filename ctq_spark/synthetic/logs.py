@@ -48,9 +48,14 @@ def write_logs(
 
     The options are those of `request_chunks`: seed, days, pages, interests, clusters and links.
     """
+    return write_requests(folder, request_chunks(lines, **options), gzip, lines_per_file)
+
+
+def write_requests(folder: str | os.PathLike[str], chunks: Iterator[pa.Table], gzip: bool, lines_per_file: int) -> int:
+    """As `write_logs`, for these tables of requests, which are in time order and each lie in one day."""
     Path(folder).mkdir(parents=True, exist_ok=True)
     views = 0
-    for name, pieces in groupby(_pieces(request_chunks(lines, **options), lines_per_file), lambda piece: piece[0]):
+    for name, pieces in groupby(_pieces(chunks, lines_per_file), lambda piece: piece[0]):
         path = Path(folder, name)
         with (
             igzip.IGzipFile(f"{path}.gz", "wb", compresslevel=1, mtime=0) if gzip else path.open("wb") as file,

@@ -81,11 +81,15 @@ class Site:
         """[pages]: the interest whose section holds each page."""
         return owners(self.section_offsets)
 
+    @cached_property
+    def _page_edges(self) -> np.ndarray:
+        return np.cumsum(self.popularity)[:-1]
+
     def emit(self, interests: np.ndarray, draws: np.ndarray) -> np.ndarray:
         """The page that each uniform draw selects from its interest's emissions."""
         stray = draws / STRAY * len(self.sections)
         own = interests + (draws - STRAY) / (1 - STRAY)
-        return choose(self.popularity, np.where(draws < STRAY, stray, own))
+        return np.searchsorted(self._page_edges, np.where(draws < STRAY, stray, own), side="right")
 
     def emission_chances(self, pages: np.ndarray) -> np.ndarray:
         """[len(pages), interests]: the chance of each page under each interest, when no link is followed."""
