@@ -9,6 +9,9 @@ from functools import lru_cache
 from ctq_spark.errors import UserError
 from ctq_spark.ingest.settings import InputSettings
 
+PARAMETERS = "event_params"
+"""GA4's list of {key, value}. Its entries are read as if they were the keys of an object."""
+
 # Best first. Case and punctuation do not matter.
 _USUAL_NAMES = {
     "visitor": """visitor visitor_id user_pseudo_id user_id userId user uid customer_id member_id domain_userid

@@ -12,7 +12,7 @@ from ctq_spark.ingest.formats.base import Format
 from ctq_spark.ingest.patterns import search
 from ctq_spark.ingest.records import Aligned, Records
 from ctq_spark.ingest.settings import InputSettings
-from ctq_spark.ingest.spans import Spans, rewrite
+from ctq_spark.ingest.spans import Spans, combinations, rewrite
 from ctq_spark.ingest.urls import nulls
 from ctq_spark.ingest.visitors import ID_BYTES, client_address, keyed_hashes
 
@@ -36,20 +36,20 @@ def identify(records: Records, agents: Aligned | None, source: Format, settings:
         return own
 
     # Rows that agree in every part are one visitor, so each combination is hashed once.
-    parts = {name: records[name][lacking] for name in ("address", "socket", "forwarded", "user") if name in records}
+    rows = records.rows[lacking]
+    parts = {
+        name: records.columns[name][rows] for name in ("address", "socket", "forwarded", "user") if name in records
+    }
     if "socket" in parts:
         # An IPv6 address has no brackets here, so the port is whatever follows the last colon.
         sockets = parts.pop("socket")
         parts["address"] = Spans(sockets.data, sockets.starts, sockets.from_last(b":").starts)
-    codes = np.zeros((lacking.sum(), len(parts) + 1), np.int32)
-    for index, part in enumerate(parts.values()):
-        codes[:, index] = part.distinct()[0]
-    if agents is not None:
-        codes[:, -1] = agents.codes[records.rows[lacking]]
-    combination, first = _distinct_rows(codes)
+    parts = {name: part for name, part in parts.items() if not part.missing().all()}
+    browsers = agents.codes[rows] if agents else np.zeros(len(rows), np.int32)
+    combination, first = combinations([browsers, *(part.distinct()[0] for part in parts.values())])
     texts = {name: part[first].to_arrow() for name, part in parts.items()}
     addresses = _addresses(texts.get("address"), texts.get("forwarded"), len(first), settings)
-    agent = agents.values.take(codes[first, -1]) if agents is not None else b""
+    agent = agents.values.take(browsers[first]) if agents is not None else b""
     messages = pc.binary_join_element_wise(b"client", addresses, agent, b"\n")
     anonymous = addresses.is_valid()
     if "user" in texts:
@@ -75,14 +75,6 @@ def _cookie(headers: Spans, name: str) -> pa.Array:
     # IIS and CloudFront write the space after a semicolon as + and %20.
     pattern = rf'(?:^|;(?:\s|\+|%20|%2520)*){re.escape(name)}="?(?P<value>[^;"]*)'
     return _present(pc.struct_field(pc.extract_regex(distinct.to_arrow(), pattern), 0)).take(codes)
-
-
-def _distinct_rows(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's number among the distinct rows, and where those first occur."""
-    width = codes.itemsize * codes.shape[1]
-    rows = Spans.of(pa.Array.from_buffers(pa.binary(width), len(codes), [None, pa.py_buffer(codes)]))
-    numbers, distinct = rows.distinct()
-    return numbers, distinct.starts // width
 
 
 def _addresses(peers: pa.Array | None, forwarded: pa.Array | None, count: int, settings: InputSettings) -> pa.Array:

@@ -12,7 +12,7 @@ from ctq_spark.ingest.pages import namer
 from ctq_spark.ingest.patterns import matches, names_a_site, search
 from ctq_spark.ingest.records import Aligned, Records
 from ctq_spark.ingest.settings import PageSettings
-from ctq_spark.ingest.spans import Spans
+from ctq_spark.ingest.spans import Spans, combinations
 from ctq_spark.ingest.urls import as_text, nulls, site_names, split_urls
 
 ASSET = "static asset"
@@ -26,6 +26,19 @@ _MEDIA_TYPES = (
 )
 
 
+def drop_plain_assets(records: Records, settings: PageSettings, viewed: np.ndarray) -> None:
+    """Most lines of a log ask for assets, and nearly all of those show it before any other rule has had to run."""
+    if viewed[records.rows].all():
+        return
+    paths = records["page"].cut(b"?#")[0]
+    static = _have_asset_extension(paths, settings) & ~viewed[records.rows]
+    # An item id keeps its extension, and the end of a host name is none.
+    rest = paths[static].cut(b"/")[1]
+    absolute = rest.skip(1).begins(b"/")
+    static[static] = np.where(absolute, rest.skip(2).cut(b"/")[1].begins(b"/"), paths[static].begins(b"/"))
+    records.drop(static, ASSET)
+
+
 def keep_pages(
     records: Records, source: Format, settings: PageSettings, viewed: np.ndarray, moved: np.ndarray
 ) -> tuple[Aligned, Aligned]:
@@ -33,15 +46,14 @@ def keep_pages(
 
     `viewed` and `moved` say which rows of the block are page-view events, and which are permanent redirects.
     """
-    urls = _urls(records)
-    codes, distinct = urls.distinct()
+    codes, distinct = _distinct_urls(records)
     url_hosts, names, is_url, verbatim = split_urls(distinct, namer(settings), not source.exported)
     pages = Aligned.of(records, names, codes)
     hosts = _hosts(records, Aligned(pages.codes, url_hosts), source, settings)
 
     # A redirect to the page's own normal form, or to https, says nothing about the page.
     if (redirects := moved[records.rows]).any():
-        detours = ~verbatim[codes] | _is_detour(records, urls, redirects, settings)
+        detours = ~verbatim[codes] | _is_detour(records, redirects, settings)
         records.drop(redirects & detours, OTHER_STATUS)
     if source.strict:
         records.drop(~pages.each(records, is_url), NO_PAGE)
@@ -66,8 +78,7 @@ def _drop_machine_traffic(
     """Assets, feeds and API calls. A page-view event was sent by a page, whatever its URL looks like."""
     if viewed[records.rows].all():
         return
-    listed = frozenset(extension.lstrip(".").lower().encode() for extension in settings.assets)
-    static = _extensions(Spans.of(pages.values)).judge(lambda extension: extension.lower() in listed)
+    static = _have_asset_extension(Spans.of(pages.values).cut(b"?")[0], settings)
     service, feeds = np.zeros((2, len(static)), bool)
     # Most URLs are none of these, and one pass over them is enough to see that.
     if (suspect := matches(pages.values, settings.service_files + settings.feeds)).any():
@@ -85,26 +96,27 @@ def _drop_machine_traffic(
     records.drop(by_pattern | (media[records.rows] == _DATA), "feed or API call")
 
 
-def _extensions(pages: Spans) -> Spans:
-    """What follows the last dot of each path's last segment."""
-    rest = pages.cut(b"?")[0].from_last(b"./")
-    return rest.skip(1).blanked(~rest.begins(b"."))
+def _have_asset_extension(paths: Spans, settings: PageSettings) -> np.ndarray:
+    listed = {b"." + extension.lstrip(".").lower().encode() for extension in settings.assets}
+    endings = paths.from_last(b"./")
+    return endings.blanked(~endings.begins(b".")).judge(lambda ending: ending.lower() in listed)
 
 
 def _media(content_type: bytes) -> int:
     return next((media for pattern, media in _MEDIA_TYPES if pattern.match(content_type.lower())), _UNTYPED)
 
 
-def _urls(records: Records) -> Spans:
-    """Each row's URL, with the query if that has a column of its own."""
-    urls = records["page"]
-    if "query" not in records or records["query"].missing().all():
-        return urls
-    query, own = records["query"], urls.cut(b"?")[1]
-    query = query.skip(1).where(query.begins(b"?"), query)
-    lacking = query.missing() | (own.ends > own.starts)
-    joined = urls.joined(b"?", query)
-    return Spans(joined.data, joined.starts, np.where(lacking, joined.starts + urls.ends - urls.starts, joined.ends))
+def _distinct_urls(records: Records) -> tuple[np.ndarray, Spans]:
+    """Each row's number among the distinct URLs, and those, with the query if that has a column of its own."""
+    codes, urls = records["page"].distinct()
+    if "query" not in records:
+        return codes, urls
+    codes, first = combinations([codes, records["query"].distinct()[0]])
+    urls, query = records["page"][first], records["query"][first]
+    query, own = query.skip(1).where(query.begins(b"?"), query), urls.cut(b"?")[1]
+    joined, lacking = urls.joined(b"?", query), query.missing() | (own.ends > own.starts)
+    ends = np.where(lacking, joined.starts + urls.ends - urls.starts, joined.ends)
+    return codes, Spans(joined.data, joined.starts, ends)
 
 
 def _hosts(records: Records, of_urls: Aligned, source: Format, settings: PageSettings) -> Aligned:
@@ -115,12 +127,12 @@ def _hosts(records: Records, of_urls: Aligned, source: Format, settings: PageSet
     return Aligned.of(records, pc.coalesce(own, logged) if source.exported else pc.coalesce(logged, own))
 
 
-def _is_detour(records: Records, urls: Spans, redirects: np.ndarray, settings: PageSettings) -> np.ndarray:
+def _is_detour(records: Records, redirects: np.ndarray, settings: PageSettings) -> np.ndarray:
     """Whether each redirect was asked of plain http, or of another name of the site."""
     aliases = "".join(f"|{re.escape(alias)}" for alias in settings.host_aliases)
     signs = {"scheme": "^http$", "port": "^80$", "host": rf":80$|^(?:www\.{aliases})"}
     detour = np.zeros(len(records), bool)
-    detour[redirects] = search(urls[redirects].to_arrow(), rf"(?i)^http://|^https://(?:www\.{aliases})")
+    detour[redirects] = search(records["page"][redirects].to_arrow(), rf"(?i)^http://|^https://(?:www\.{aliases})")
     for column in signs.keys() & records.columns.keys():
         detour[redirects] |= search(records[column][redirects].to_arrow(), "(?i)" + signs[column])
     return detour

@@ -8,8 +8,8 @@ from ctq_spark.ingest.settings import PageSettings
 
 __all__ = ["PageNamer", "matches", "normalise_page"]
 
-# Printable ASCII that no rule changes: not # % ; ? or a backslash, and in a query not & = @ either.
-_PATH_CHARACTER = r"[!\"$&-.0-:<->@-\[\]-~]"
+# Printable ASCII that no rule changes: not # % ( ; ? or a backslash, and in a query not & = @ either.
+_PATH_CHARACTER = r"[!\"$&')-.0-:<->@-\[\]-~]"
 _QUERY_CHARACTER = r"[!\"$'-:<>A-\[\]-~]"
 _PLAIN_PATH = rf"/(?:{_PATH_CHARACTER}(?:/|{_PATH_CHARACTER})*)?"
 _is_plain = re.compile(_PLAIN_PATH).fullmatch

@@ -38,6 +38,7 @@ _ERROR_LINE = re.compile(
     rb"|\[\d\d-\w{3}-\d{4} [\d:]+[^\]]*\] (?:PHP|NOTICE|WARNING|ERROR)"  # PHP
     rb"|#Fields: .* s-reason"  # HTTP.sys
 )
+_REQUEST_BEGUN = re.compile(rb'(?:\S*[.:]\S* ){1,2}- .{0,2000}$|\{"[^}]{0,2000}$')
 _OTHER_FILES = {
     b"PK\x03\x04": "a zip archive or an Excel workbook. Unpack it, or save it as CSV",
     b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it, or compress it with gzip",
@@ -61,6 +62,15 @@ class Probe:
     framing: Framing | None = None
     row_groups: tuple[tuple[int, int], ...] = ()
     """Of a Parquet file: rows and uncompressed bytes."""
+    opening: tuple[int, int] = (0, 0)
+    """The length and a hash of the first raw bytes."""
+
+    def check_unreplaced(self) -> None:
+        """Rotation can put another file under a local name after the probe. Its views would be stored twice."""
+        if "://" not in self.file.uri:
+            with opened(self.file) as stream:
+                if fingerprint(stream.read(self.opening[0])) != self.opening[1]:
+                    raise OSError(f"{self.file.uri} was replaced while it was being read. Run again.")
 
     def place(self, position: int) -> str:
         """A position as people count it. This reads the file up to there."""
@@ -105,18 +115,22 @@ def probe(file: InputFile, settings: InputSettings) -> Probe:
         return Probe(file, "none", "empty")
     with naming(file.uri):
         with opened(file) as stream:
-            first = stream.read(8)
+            first = stream.read(min(file.size, 1024))
             if first.startswith(b"PAR1"):
                 return _probe_parquet(file, stream, settings)
         content = Content.of(file, first, settings.encoding)
-        # A short head is enough for nearly every file. Any doubt is settled on a long one.
-        head, whole = _head(content, _HEAD_BYTES, settings)
-        if not whole:
-            with suppress(UserError):
-                if not (found := _probe_text(content, head, settings)).skipped:
-                    return found
-            head, _ = _head(content, _LONG_HEAD_BYTES + settings.max_line_bytes, settings)
-        return _probe_text(content, head, settings)
+        return replace(_probe_content(content, settings), opening=(len(first), fingerprint(first)))
+
+
+def _probe_content(content: Content, settings: InputSettings) -> Probe:
+    """A short head is enough for nearly every file. Any doubt is settled on a long one."""
+    head, whole = _head(content, _HEAD_BYTES, settings)
+    if not whole:
+        with suppress(UserError):
+            if not (found := _probe_text(content, head, settings)).skipped:
+                return found
+        head, _ = _head(content, _LONG_HEAD_BYTES + settings.max_line_bytes, settings)
+    return _probe_text(content, head, settings)
 
 
 def _head(content: Content, size: int, settings: InputSettings) -> tuple[Head, bool]:
@@ -154,8 +168,8 @@ def _probe_text(content: Content, head: Head, settings: InputSettings) -> Probe:
             return Probe(file, "error log", "error log")
         if lines and all(line.startswith(b"#") for line in lines):
             return Probe(file, "none", "header only")
-        if len(lines) == 1 and head.framing.newline not in head.text and len(lines[0]) < 1024 and lines[0][:1] != b"[":
-            return Probe(file, "none", "its only line is unfinished, and in no known format")
+        if len(lines) == 1 and head.framing.newline not in head.text and _REQUEST_BEGUN.match(lines[0]):
+            return Probe(file, "none", "its first line is still being written")
         raise UserError(_unknown(head, settings))
 
     sample = head.records(layout.quoted_separator)

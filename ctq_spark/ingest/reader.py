@@ -9,11 +9,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ctq_spark.ingest.account import Account, Mark
-from ctq_spark.ingest.columns import USUAL, choose_columns, fold
+from ctq_spark.ingest.columns import PARAMETERS, USUAL, choose_columns, fold
 from ctq_spark.ingest.content import CHECK_BYTES, Content, TruncatedError, fingerprint, opened
 from ctq_spark.ingest.formats.arrow import Typed, parameter_names
 from ctq_spark.ingest.formats.base import TextFormat
-from ctq_spark.ingest.formats.json_lines import PARAMETERS
 from ctq_spark.ingest.formats.parquet import parquet_batches
 from ctq_spark.ingest.lines import Framing, read_blocks
 from ctq_spark.ingest.probe import Piece, Probe, naming, pieces
@@ -77,6 +76,7 @@ def needed_columns(names: Sequence[str], settings: InputSettings) -> list[str]:
 def _read_text(
     piece: Piece, layout: TextFormat, content: Content, framing: Framing, rules: Rules, account: Account
 ) -> Iterator[pa.RecordBatch]:
+    piece.probe.check_unreplaced()
     start, before = piece.start, b""
     with closing(content.chunks(start, piece.end)) as opening, closing(content.chunks()) as again:
         chunks: Iterator[bytes] = opening

@@ -72,6 +72,10 @@ class Records:
             self.columns[column] = Spans(lines.data, table[2 * slot], table[2 * slot + 1])
         return table
 
+    def forget_empty(self, keep: tuple[str, ...]) -> None:
+        """A column that no row of the block has costs nothing further."""
+        self.columns = {name: spans for name, spans in self.columns.items() if name in keep or spans.ends.any()}
+
     def unescape(self, columns: list[str]) -> None:
         """Undo backslash escapes in these columns."""
         if len(rows := self.rows[self.escaped[self.rows]]):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from ctq_spark.core.jit import kernel
@@ -55,6 +56,20 @@ def copy_lanes(_: Any, source: Any, target: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(types.int64, types.int64), generate
+
+
+@intrinsic
+def prefetch(_: Any, address: Any) -> Any:
+    """Start to bring an address into the cache."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        pointer = _BYTE.as_pointer()
+        kind = ir.FunctionType(ir.VoidType(), [pointer, _INT, _INT, _INT])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(hint, [builder.inttoptr(args[0], pointer), _INT(0), _INT(3), _INT(1)])
+        return context.get_dummy_value()
+
+    return types.none(types.int64), generate
 
 
 @intrinsic
@@ -120,20 +135,28 @@ def origin(_: Any, array: Any) -> Any:
 
 
 @kernel
+def quoted_end(at: int, end: int) -> int:
+    """The first quote that no backslash escapes, or `end`."""
+    at = find(at, end, QUOTE, BACKSLASH, QUOTE)
+    while at + 1 < end and byte(at) == BACKSLASH:
+        at = find(at + 2, end, QUOTE, BACKSLASH, QUOTE)
+    return at if at < end and byte(at) == QUOTE else end
+
+
+@kernel
 def same(a: int, b: int, length: int) -> bool:
     """Whether the bytes at two addresses are equal."""
-    differ, at = 0, 0
-    while at < length:
-        differ |= word(a + at, length - at) ^ word(b + at, length - at)
-        at += 8
-    return differ == 0
+    while length > 8:
+        if word(a, 8) != word(b, 8):
+            return False
+        a, b, length = a + 8, b + 8, length - 8
+    return word(a, length) == word(b, length)
 
 
 @kernel
 def digest(state: int, start: int, end: int, fold: int) -> int:
     """A hash of [start, end). The bits of `fold` are set in every word, which can hide letter case."""
     state = mix(state, end - start + 0x243F6A8885A308D3)
-    while start < end:
-        state = mix(state, word(start, end - start) | fold)
-        start += 8
-    return state
+    while end - start > 8:
+        state, start = mix(state, word(start, 8) | fold), start + 8
+    return mix(state, word(start, end - start) | fold)

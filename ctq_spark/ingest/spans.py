@@ -9,7 +9,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctq_spark.core.jit import kernel
-from ctq_spark.ingest.scan import BACKSLASH, DASH, PADDING, byte, copy_lanes, digest, find, origin, padded, put, same
+from ctq_spark.ingest.scan import (
+    BACKSLASH,
+    DASH,
+    PADDING,
+    byte,
+    copy_lanes,
+    digest,
+    find,
+    origin,
+    padded,
+    prefetch,
+    put,
+    same,
+)
 
 
 @dataclass(frozen=True)
@@ -35,11 +48,15 @@ class Spans:
         return len(self.starts)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Spans":
-        return Spans(self.data, self.starts[rows], self.ends[rows])
+        if isinstance(rows, slice):
+            return Spans(self.data, self.starts[rows], self.ends[rows])
+        # Several times quicker than indexing by a mask.
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        return Spans(self.data, self.starts.take(rows), self.ends.take(rows))
 
     def begins(self, character: bytes) -> np.ndarray:
         """Whether each value begins with this byte."""
-        return (self.ends > self.starts) & (self.data[self.starts] == character[0])
+        return (self.ends > self.starts) & (self.data.take(self.starts) == character[0])
 
     def missing(self) -> np.ndarray:
         """Whether each value is empty or a dash."""
@@ -88,21 +105,36 @@ class Spans:
 
     def hashes(self) -> np.ndarray:
         """An int64 for each value, the same in every process."""
-        return _distinct(self.data, self.starts, self.ends)[2]
+        codes, seen = self._encode()
+        return seen[codes, 0]
 
     def distinct(self) -> tuple[np.ndarray, "Spans"]:
         """For each value its number among the distinct values, and those."""
-        codes, first, _ = _distinct(self.data, self.starts, self.ends)
-        return codes, self[first]
+        codes, seen = self._encode()
+        return codes, Spans(self.data, seen[:, 1].astype(np.int32), seen[:, 2].astype(np.int32))
+
+    def _encode(self) -> tuple[np.ndarray, np.ndarray]:
+        codes, seen = np.empty(len(self), np.int32), np.empty((len(self), 3), np.int64)
+        table = np.empty(2 << len(self).bit_length(), np.int32)
+        return codes, seen[: _distinct(self.data, self.starts, self.ends, codes, seen, table)]
 
     def judge(self, rule: Callable[[bytes], Any], dtype: type = bool) -> np.ndarray:
         """A rule's answer for every value, asking once for each distinct one."""
         codes, values = self.distinct()
-        return np.array([rule(value) for value in values.to_list()], dtype)[codes]
+        return np.array([rule(value) for value in values.to_list()], dtype).take(codes)
 
     def unescape(self, rows: np.ndarray) -> None:
         """Undo a server's or JSON's backslash escapes in these rows, within the block."""
         _unescape(self.data, self.starts, self.ends, rows)
+
+
+def combinations(columns: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """For columns of int32 codes: each row's number among the distinct rows, and where those first occur."""
+    width, count = 4 * len(columns), len(columns[0])
+    data, starts = padded(width * count), np.arange(0, width * count, width, np.int32)
+    np.stack(columns, axis=1, out=data[: width * count].view(np.int32).reshape(count, len(columns)))
+    numbers, distinct = Spans(data, starts, starts + width).distinct()
+    return numbers, distinct.starts // width
 
 
 def rewrite(values: pa.Array, chosen: np.ndarray, rule: Callable[[Any], Any]) -> pa.Array:
@@ -117,11 +149,14 @@ def rewrite(values: pa.Array, chosen: np.ndarray, rule: Callable[[Any], Any]) ->
 def _locate(data: np.ndarray, starts: np.ndarray, ends: np.ndarray, a: int, b: int, c: int, last: bool) -> np.ndarray:
     base, found = origin(data), np.empty(len(starts), np.int32)
     for row in range(len(starts)):
-        end = base + ends[row]
-        at = following = find(base + starts[row], end, a, b, c)
-        while last and following < end:
-            at, following = following, find(following + 1, end, a, b, c)
-        found[row] = at - base
+        start, at, end = base + starts[row], base + ends[row] - 1, base + ends[row]
+        if last:
+            while at >= start and byte(at) != a and byte(at) != b and byte(at) != c:
+                at -= 1
+            found[row] = (at if at >= start else end) - base
+        else:
+            prefetch(base + starts[row + 12 if row + 12 < len(starts) else row])
+            found[row] = find(start, end, a, b, c) - base
     return found
 
 
@@ -135,32 +170,45 @@ def _gather(data: np.ndarray, starts: np.ndarray, offsets: np.ndarray, text: np.
 
 
 @kernel
-def _distinct(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    base, count, size = origin(data), 0, 16
-    while size < 2 * len(starts):
-        size *= 2
-    table = np.empty(size, np.int32)
-    for slot in range(size):
-        table[slot] = -1
-    codes, first = np.empty(len(starts), np.int32), np.empty(len(starts), np.int32)
-    hashes = np.empty(len(starts), np.int64)
-    # Hashing first lets the loads of many rows overlap.
+def _distinct(
+    data: np.ndarray, starts: np.ndarray, ends: np.ndarray, codes: np.ndarray, seen: np.ndarray, table: np.ndarray
+) -> int:
+    """Fills `codes`, and `seen` with (hash, start, end) of each distinct value. Returns their number."""
+    base, count, size, last = origin(data), 0, 0, len(starts) - 1
     for row in range(len(starts)):
-        hashes[row] = digest(np.int64(0), base + starts[row], base + ends[row], np.int64(0))
-    for row in range(len(starts)):
-        slot, length = hashes[row] & (size - 1), ends[row] - starts[row]
+        # The table grows with the distinct values, so that it stays in the cache when they are few.
+        if 4 * count >= size and size < len(table):
+            size = 8 * size if size else 256
+            size = size if size < len(table) else len(table)
+            for slot in range(size):
+                table[slot] = -1
+            for code in range(count):
+                slot = seen[code, 0] & (size - 1)
+                while table[slot] >= 0:
+                    slot = (slot + 1) & (size - 1)
+                table[slot] = code
+        ahead = row + 12 if row + 12 < last else last
+        prefetch(base + starts[ahead])
+        prefetch(base + ends[ahead])
+        start, end = base + starts[row], base + ends[row]
+        if row and ends[row - 1] - starts[row - 1] == end - start and same(base + starts[row - 1], start, end - start):
+            codes[row] = codes[row - 1]
+            continue
+        hashed = digest(np.int64(0), start, end, np.int64(0))
+        slot = hashed & (size - 1)
         while True:
-            seen = table[slot]
-            if seen < 0:
-                table[slot], first[count], codes[row] = row, row, count
+            code = table[slot]
+            if code < 0:
+                table[slot] = codes[row] = count
+                seen[count, 0], seen[count, 1], seen[count, 2] = hashed, starts[row], ends[row]
                 count += 1
                 break
-            alike = hashes[seen] == hashes[row] and ends[seen] - starts[seen] == length
-            if alike and same(base + starts[seen], base + starts[row], np.int64(length)):
-                codes[row] = codes[seen]
+            alike = seen[code, 0] == hashed and seen[code, 2] - seen[code, 1] == end - start
+            if alike and same(base + seen[code, 1], start, end - start):
+                codes[row] = code
                 break
             slot = (slot + 1) & (size - 1)
-    return codes, first[:count], hashes
+    return count
 
 
 @kernel

@@ -14,7 +14,7 @@ from ctq_spark.ingest.columns import fold
 from ctq_spark.ingest.formats.base import Format
 from ctq_spark.ingest.formats.requests import split_requests
 from ctq_spark.ingest.identity import identify
-from ctq_spark.ingest.page_rules import keep_pages
+from ctq_spark.ingest.page_rules import drop_plain_assets, keep_pages
 from ctq_spark.ingest.pages import namer
 from ctq_spark.ingest.records import Aligned, Records
 from ctq_spark.ingest.settings import InputSettings, PageSettings
@@ -56,10 +56,12 @@ class Rules:
 
 def page_views(records: Records, source: Format, rules: Rules) -> pa.RecordBatch:
     """The views among the records, in VIEW_SCHEMA. Every other row is entered in their account."""
+    records.forget_empty(keep=("visitor", "time", "date", "page", "request"))
     if "request" in records:
         split_requests(records)
     viewed = _keep_page_events(records, source, rules.input)
     records.drop(records["page"].missing(), NO_PAGE)
+    drop_plain_assets(records, rules.pages, viewed)
     times = _times(records, source, rules)
     moved = _keep_answered(records, source, rules.input)
     agents = _keep_people(records, source, rules.input)

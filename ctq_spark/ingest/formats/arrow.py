@@ -11,9 +11,8 @@ import pyarrow.compute as pc
 
 from ctq_spark.errors import UserError
 from ctq_spark.ingest.account import Account
-from ctq_spark.ingest.columns import choose_columns
+from ctq_spark.ingest.columns import PARAMETERS, choose_columns
 from ctq_spark.ingest.formats.base import Format
-from ctq_spark.ingest.formats.json_lines import PARAMETERS
 from ctq_spark.ingest.records import Records
 from ctq_spark.ingest.settings import InputSettings
 from ctq_spark.ingest.spans import Spans

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, Self
 
+import numpy as np
+
 from ctq_spark.ingest.account import Account
 from ctq_spark.ingest.columns import fold
 from ctq_spark.ingest.lines import Framing, loaded
@@ -67,7 +69,13 @@ class Format:
 
     def times(self, records: Records) -> Spans:
         """The text of each row's time."""
-        return records["date"].joined(b" ", records["time"]) if self.separate_date else records["time"]
+        if not self.separate_date:
+            return records["time"]
+        dates, times = records["date"], records["time"]
+        # Patterns take a tab for a space, so neighbouring fields of a log need no copy.
+        if self.strict and np.array_equal(dates.ends + 1, times.starts):
+            return Spans(dates.data, dates.starts, times.ends)
+        return dates.joined(b" ", times)
 
     def fitted(self, sample: Records, settings: InputSettings) -> Self:
         """This format, with what only the values of its first rows can tell."""
@@ -110,11 +118,14 @@ class TextFormat(Format):
         """The format after these whole lines, which are not otherwise read."""
         latest, unfinished = self, b""
         for chunk in chunks:
-            if self.changes:
+            # Looking for one byte is far quicker, and most chunks lack it.
+            if self.changes and (self.changes[0] in chunk or self.changes[0] in unfinished):
                 lines, _, unfinished = (unfinished[-_MAX_DIRECTIVE:] + chunk).rpartition(b"\n")
                 at = len(lines)
                 while (at := lines.rfind(self.changes, 0, at)) >= 0:
                     if not lines[lines.rfind(b"\n", 0, at) + 1 : at].strip(b"\0\xef\xbb\xbf"):
                         latest = self.changed(lines[at : at + _MAX_DIRECTIVE].partition(b"\n")[0])
                         break
+            else:
+                unfinished = b""
         return latest

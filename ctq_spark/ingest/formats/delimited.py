@@ -61,6 +61,8 @@ class Delimited(TextFormat):
 
     @classmethod
     def recognise(cls, head: Head, settings: InputSettings) -> Self | None:
+        if re.match(rb'\s*(?:\[\s*\{|\{\s*")', head.text):
+            return None
         failures = []
         for index, (position, line) in enumerate(head.lines[:_TITLE_LINES]):
             for separator in sorted((mark for mark in _SEPARATORS if mark in line), key=line.count, reverse=True):

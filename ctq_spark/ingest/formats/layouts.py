@@ -8,7 +8,9 @@ from ctq_spark.core.jit import kernel
 from ctq_spark.ingest.lines import loaded
 from ctq_spark.ingest.log_format import LIST, LITERAL, NEXT, PATH, QUOTED, TEXT, Layout
 from ctq_spark.ingest.records import Records
-from ctq_spark.ingest.scan import BACKSLASH, COMMA, DASH, QUOTE, SLASH, SPACE, byte, find, origin, same
+from ctq_spark.ingest.scan import COMMA, DASH, QUOTE, SLASH, SPACE, byte, find, origin, quoted_end, same
+
+_OPEN, _CLOSE = b"[]"
 
 
 def split_layouts(records: Records, layouts: tuple[Layout, ...]) -> np.ndarray:
@@ -33,15 +35,6 @@ def _program(layout: Layout, columns: tuple[str, ...]) -> tuple[np.ndarray, np.n
         steps.append((slot, field.kind, len(literals), len(closing), field.spaces))
         literals += closing
     return np.array(steps), loaded(literals)
-
-
-@kernel
-def _quoted_end(at: int, end: int) -> int:
-    """The first quote that no backslash escapes, or `end`."""
-    at = find(at, end, QUOTE, BACKSLASH, QUOTE)
-    while at + 1 < end and byte(at) == BACKSLASH:
-        at = find(at + 2, end, QUOTE, BACKSLASH, QUOTE)
-    return at if at < end and byte(at) == QUOTE else end
 
 
 @kernel
@@ -72,7 +65,7 @@ def _split(
                     stop = find(stop + 1, end, QUOTE, SPACE, QUOTE)
                 if stop < end and byte(stop) == QUOTE:
                     start = stop + 1
-                    stop = _quoted_end(start, end)
+                    stop = quoted_end(start, end)
                     at = stop + 1
                     if stop == end or (at < end and byte(at) > SPACE and byte(at) != COMMA):
                         extras = -1
@@ -88,11 +81,14 @@ def _split(
                 elif kind == PATH:
                     stop = find(at, end, SLASH, SPACE, SLASH)
                 elif first == QUOTE:
-                    stop = _quoted_end(at, end)
+                    stop = quoted_end(at, end)
                 elif kind == TEXT:
                     stop = find(at, end, first, first, first) if length else end
                     while stop < end and not same(stop, closing, length):
                         stop = find(stop + 1, end, first, first, first)
+                    # A name before the time that holds a whole time is the start of a line that was cut off.
+                    if length > 1 and byte(closing + 1) == _OPEN and find(at, stop, _CLOSE, _CLOSE, _CLOSE) < stop:
+                        stop = end
                 else:
                     spaces, stop = steps[step, 4], find(at, end, first, first, first)
                     while first == SPACE and stop < end and (spaces > 0 or (kind == LIST and byte(stop - 1) == COMMA)):

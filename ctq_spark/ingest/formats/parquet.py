@@ -6,8 +6,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ctq_spark.errors import UserError
+from ctq_spark.ingest.columns import PARAMETERS
 from ctq_spark.ingest.formats.arrow import Typed
-from ctq_spark.ingest.formats.json_lines import PARAMETERS
 
 
 def parquet_batches(

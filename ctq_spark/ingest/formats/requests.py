@@ -4,7 +4,7 @@ import numpy as np
 
 from ctq_spark.core.jit import kernel
 from ctq_spark.ingest.records import Records
-from ctq_spark.ingest.scan import SLASH, SPACE, byte, origin, word
+from ctq_spark.ingest.scan import SLASH, SPACE, byte, origin, prefetch, word
 from ctq_spark.ingest.spans import Spans
 
 _PROTOCOL = int.from_bytes(b" HTTP/", "little")
@@ -24,6 +24,7 @@ def _split(data: np.ndarray, starts: np.ndarray, ends: np.ndarray, bounds: np.nd
     base = origin(data)
     for row in range(len(starts)):
         at, end = base + starts[row], base + ends[row]
+        prefetch(base + starts[row + 12 if row + 12 < len(starts) else row])
         while at < end and byte(at) != SPACE and byte(at) != SLASH:
             at += 1
         if at < end and byte(at) == SLASH:

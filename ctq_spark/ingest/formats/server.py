@@ -91,7 +91,7 @@ class CommonLog(ServerLog):
             return None
         ending = _quoted_pair(sample) + _trailing_fields(sample, int(optional.max()) - 2, settings)
         name = "common" if sample["referrer"].ends.max() == 0 else "combined"
-        if not sample["host"].missing().all():
+        if "host" in sample and not sample["host"].missing().all():
             name, starts = f"{name} with virtual host", (starts[1], starts[0], starts[2])
         return cls(name=name, layouts=tuple(Layout(start + _COMMON + ending) for start in starts)).if_fitting(head, 0)
 
@@ -139,7 +139,7 @@ def _is_browser(value: bytes) -> bool:
 
 
 def _client(value: bytes) -> bytes | None:
-    return parse_address(value.partition(b",")[0])
+    return next(filter(None, map(parse_address, value.split(b","))), None)
 
 
 def _internal(value: bytes) -> bool:
