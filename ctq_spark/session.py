@@ -88,7 +88,9 @@ def _users_settings(spark_home: Path) -> dict[str, str]:
     """What spark-defaults.conf sets, and any master in PYSPARK_SUBMIT_ARGS, whose options outrank ours anyway."""
     path = Path(os.environ.get("SPARK_CONF_DIR") or spark_home / "conf", "spark-defaults.conf")
     settings = dict(re.findall(r"(?m)^\s*(spark\.[^\s=:]+)[ \t=:]*(.*)$", path.read_text() if path.exists() else ""))
-    if master := re.search(r"""(?:--master|spark\.master)[\s='"]+(\S+)""", os.environ.get("PYSPARK_SUBMIT_ARGS", "")):
+    if master := re.search(
+        r"""(?:--master|spark\.master)[\s='"]+([^\s'"]+)""", os.environ.get("PYSPARK_SUBMIT_ARGS", "")
+    ):
         settings["spark.master"] = master[1]
     return settings
 
