@@ -35,7 +35,7 @@ def cache_folder() -> Path:
 
 
 def check_java() -> str:
-    """What the Java that Spark will use says of itself. A missing or old one is refused."""
+    """What the Java that Spark will use says of itself, from its version on. A missing or old one is refused."""
     home = os.environ.get("JAVA_HOME")
     java = shutil.which(Path(home, "bin", "java") if home else "java")
     remedy = f"Install Java {OLDEST_JAVA} or newer, and put it on PATH or point JAVA_HOME at it."
@@ -47,7 +47,7 @@ def check_java() -> str:
     version = re.search(r'version "(?:1\.)?(\d+)', banner)
     if version is None or int(version[1]) < OLDEST_JAVA:
         raise UserError(f"{java} {f'is Java {version[1]}, too old for Spark' if version else 'does not run'}. {remedy}")
-    return banner
+    return banner[banner.rfind("\n", 0, version.start()) + 1 :]
 
 
 @contextmanager

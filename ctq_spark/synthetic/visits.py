@@ -16,6 +16,7 @@ DAY = 86_400
 FIRST_MOMENT = 1_709_251_200  # 2024-03-01, 00:00 UTC
 # Below the idle time that ends a session.
 LONGEST_DWELL = 1_500
+BATCH_STATES = 2_000_000
 
 
 def _steps(offsets: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -89,7 +90,10 @@ class Planted:
     @cached_property
     def true_accuracy(self) -> float:
         """The share of visitors whose likeliest cluster under the true parameters is their own."""
-        posterior = true_log_likelihoods(self.site, self.histories) + np.log(self.site.weights)
+        count = 1 + self.histories.n_sessions * self.site.starts.size // BATCH_STATES
+        batches = np.array_split(np.arange(len(self.clusters)), min(len(self.clusters), count))
+        likelihoods = [true_log_likelihoods(self.site, self.histories.take(batch)) for batch in batches]
+        posterior = np.concatenate(likelihoods) + np.log(self.site.weights)
         return float(np.mean(posterior.argmax(1) == self.clusters))
 
     def for_training(self) -> tuple[Histories, Vocabulary]:
