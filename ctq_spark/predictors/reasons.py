@@ -20,7 +20,7 @@ class Reason(IntEnum):
     STARTS_VISITS = 11
     TWO_STEPS = 12
     SIMILAR_NAME = 13
-    NEAR_NAMESAKE = 14
+    OWN_SECTION = 14
     NEXT_VISIT = 15
     OUTLOOK = 16
 
@@ -39,8 +39,8 @@ WORDING = {
     Reason.FROM_REFERRER: "often viewed by visitors who came from {page}",
     Reason.STARTS_VISITS: "often starts a visit",
     Reason.TWO_STEPS: "often viewed with pages that go with {page}",
-    Reason.SIMILAR_NAME: "has an address like {page}",
-    Reason.NEAR_NAMESAKE: "often viewed with pages whose address is like {page}",
+    Reason.SIMILAR_NAME: "is near {page} in address order",
+    Reason.OWN_SECTION: "in a section that the visitor has viewed",
     Reason.NEXT_VISIT: "often viewed on the visit after {page}",
     Reason.OUTLOOK: "expected to be viewed, from its traffic so far",
 }
@@ -53,5 +53,5 @@ def explain(site: Site, reason: int, subject: int) -> str:
         return wording.format(interest=site.segments.interest_labels[subject])
     if "{page}" in wording:
         nameable = subject >= 0 and site.vocabulary.public[subject]
-        return wording.format(page=site.vocabulary.names[subject].as_py() if nameable else "a page just viewed")
+        return wording.format(page=site.vocabulary.names[subject].as_py() if nameable else "one of the visitor's pages")
     return wording

@@ -15,13 +15,18 @@ CHECKING_QUESTIONS = 2_000
 CHECKING_EVERY = 8
 
 
+def click_times(histories: Histories) -> np.ndarray:
+    """float64, ascending: the time of every view that follows another in its session."""
+    return np.sort(np.delete(histories.times, histories.session_offsets[:-1]))
+
+
 def choose_moment(sample: Histories) -> float | None:
     """When the slice starts, or None if there are too few clicks to spare any.
 
     A model serves for a day, so the slice is the last day. It is longer on a quiet site, and never takes more than a
     fifth of the clicks.
     """
-    times = np.sort(np.delete(sample.times, sample.session_offsets[:-1]))
+    times = click_times(sample)
     if len(times) < FEWEST_CLICKS:
         return None
     last_day = len(times) - int(np.searchsorted(times, times[-1] - DAY))

@@ -8,54 +8,46 @@ from typing import NamedTuple
 import numpy as np
 
 from ctq_spark.core.counts import CountTable
-from ctq_spark.core.histories import UNKNOWN
-from ctq_spark.core.recurrences import views_of
+from ctq_spark.core.histories import NO_DWELL, UNKNOWN, Histories
+from ctq_spark.core.ragged import owners, places
 from ctq_spark.predictors.base import Contexts, Request, Site
+from ctq_spark.predictors.blend.clues import Clues, read_pasts, read_present, read_sessions
 from ctq_spark.predictors.blend.counts import blend_counts
-from ctq_spark.predictors.blend.features import TRAIT_SCALES, TRAITS, F, Layout
-from ctq_spark.predictors.blend.gather import gather
-from ctq_spark.predictors.blend.names import Names, name_bytes
+from ctq_spark.predictors.blend.features import NEAR, SIZED, TRAIT_SCALES, C, F, Layout
+from ctq_spark.predictors.blend.gather import SMOOTHING, Tables, choose, fill, find_rows
+from ctq_spark.predictors.blend.lifts import Leanings
+from ctq_spark.predictors.blend.names import Names
 from ctq_spark.predictors.blend.network import Network
 from ctq_spark.predictors.blend.pages import describe, with_outlook
 from ctq_spark.predictors.blend.settings import BlendSettings
-from ctq_spark.predictors.ctqhmm import stepped
 
-CHUNK_CANDIDATES = 6400
-FLOOR = np.float32(1e-7)
+CHUNK_CANDIDATES = 12_800
+"""Contexts are worked on a few at a time, so that their features stay in the processor's cache."""
+STEPS = 6
 
 
 class Candidates(NamedTuple):
     rows: np.ndarray
+    """int64 [chunk]: the contexts that these are for."""
     pages: np.ndarray
+    """int32 [chunk, candidates], in no order, and UNKNOWN once the eligible pages run out."""
     values: np.ndarray
+    """float32 [chunk, candidates, columns]"""
     circumstances: np.ndarray
-    subjects: np.ndarray
-
-
-def built_in(values, layout):
-    outlook = layout.columns[F.outlook]
-    weights = layout.weights.copy()
-    weights[outlook] = 0
-    return (
-        (values @ weights) * values[..., layout.columns[F.alive]]
-        + layout.weights[outlook] * values[..., outlook]
-        + FLOOR
-    )
-
-
-def prepared(values, layout):
-    """Features, and the built-in log score."""
-    prior = np.log(built_in(values, layout))
-    features = values * layout.scales
-    features += 1
-    np.log(features, out=features)
-    return np.concatenate([features, prior[..., None]], axis=-1), prior
+    """float32 [chunk, circumstances], on a log scale."""
+    companions: np.ndarray
+    """int32 [chunk, candidates]: the visitor's page that each is most viewed with, or UNKNOWN."""
+    interests: np.ndarray
+    """int32 [chunk, candidates]: the visitor's interest that each fits best."""
 
 
 @dataclass(frozen=True)
 class Evidence:
+    """What was known of the site at one moment."""
+
     tables: tuple[CountTable, ...]
     traits: np.ndarray
+    """float32 [pages, TRAITS]"""
     names: Names
     dwell: bool
     clusters: bool
@@ -72,46 +64,94 @@ class Evidence:
         return replace(self, traits=with_outlook(self.traits, forecast))
 
     @cached_property
-    def trending(self) -> np.ndarray:
-        return np.argsort(-self.traits[:, F.outlook], kind="stable").astype(np.int32)
+    def _trending(self) -> np.ndarray:
+        return np.argsort(-self.traits[:, F.outlook], kind="stable")
+
+    @cached_property
+    def _arrays(self) -> Tables:
+        return tuple((table.keys, table.offsets, table.pages, table.weights, table.totals) for table in self.tables)
+
+    @cached_property
+    def _steps(self) -> tuple[np.ndarray, np.ndarray]:
+        """[pages, STEPS]: the pages most viewed with each page, and their shares."""
+        near, shape = self.tables[NEAR], (len(self.traits), STEPS)
+        pages, shares = np.full(shape, UNKNOWN, np.int32), np.zeros(shape, np.float32)
+        leading = places(near.offsets) < STEPS
+        rows, place = owners(near.offsets)[leading], places(near.offsets)[leading]
+        pages[near.keys[rows], place] = near.pages[leading]
+        shares[near.keys[rows], place] = near.weights[leading, 0] / (near.totals[rows, 0] + SMOOTHING)
+        return pages, shares
 
     def candidates(
         self, site: Site, contexts: Contexts, rows: np.ndarray, layout: Layout, request: Request
     ) -> Iterator[Candidates]:
-        current, past = contexts.current, contexts.past
-        stand_ins = np.full(len(contexts), UNKNOWN, np.int32)
-        if contexts.last_names is not None:
-            for row in rows[(contexts.page()[rows] == UNKNOWN) & (contexts.lengths[rows] > 0)]:
-                if name := contexts.last_names[row].as_py():
-                    stand_ins[row] = self.names.nearest(site.vocabulary.names, name)
-        hmm, clusters = site.segments.site, site.segments.clusters
-        b = stepped(views_of(current, hmm.idle_seconds), clusters.chains(hmm), contexts.membership, contexts.stationary)
-        beliefs = (b[3], b[0], b[1], clusters.transitions, contexts.stationary)
-        emissions = (hmm.support, hmm.emissions, np.array([hmm.occupancy, hmm.occupancy]))
+        """The likeliest pages that the request allows. These contexts are all in a session, or none is."""
+        if not self.dwell:
+            contexts = replace(contexts, current=_untimed(contexts.current), past=_untimed(contexts.past))
         width = max(layout.candidates, min(request.n, len(self.traits)))
+        present = contexts.page()
         step = max(CHUNK_CANDIDATES // width, 1)
         for start in range(0, len(rows), step):
             chunk = rows[start : start + step]
-            pages, values, circumstances, subjects = gather(
-                chunk,
-                (current.view_offsets, current.pages, current.dwell),
-                (past.view_offsets, past.pages, past.dwell, past.times, past.view_sessions),
-                stand_ins,
-                beliefs,
-                tuple((t.keys, t.offsets, t.pages, t.weights, t.totals) for t in self.tables),
-                self.traits,
-                self.trending,
-                (self.names.order, self.names.places, self.names.sections),
-                name_bytes(site.vocabulary.names),
-                emissions,
-                layout.columns,
-                layout.weights,
-                request.eligible,
-                request.exclude_seen,
-                site.now,
-                self.dwell,
-                self.clusters,
-                width,
-            )
-            circumstances[:, -TRAITS:] *= TRAIT_SCALES
-            yield Candidates(chunk, pages, values, np.log1p(circumstances), subjects)
+            yield self._chunk(site, contexts, chunk, present[chunk], layout, request, width)
+
+    def _chunk(
+        self,
+        site: Site,
+        contexts: Contexts,
+        rows: np.ndarray,
+        present: np.ndarray,
+        layout: Layout,
+        request: Request,
+        width: int,
+    ) -> Candidates:
+        current, past, names, traits = contexts.current, contexts.past, self.names, self.traits
+        in_session = bool(contexts.lengths[rows[0]])
+        session = current.view_offsets[rows], current.view_offsets[rows + 1], current.pages
+        earlier = past.view_offsets[rows], past.view_offsets[rows + 1], past.pages
+        anchors = present.copy()
+        if in_session and contexts.last_names is not None:
+            for row in np.flatnonzero(present == UNKNOWN):
+                anchors[row] = names.nearest(site.vocabulary.names, contexts.last_names[rows[row]].as_py())
+        leanings = Leanings.of(site.segments, contexts, rows) if self.clusters else None
+        clusters = np.zeros(len(rows), np.int64) if leanings is None else leanings.clusters
+
+        clues, about = Clues.none(len(rows)), np.zeros((len(rows), len(C)), np.float32)
+        if in_session:
+            read_sessions(clues, about, *session, current.dwell, traits, names.sections)
+        read_present(clues, present, anchors, *self._steps, clusters, names.order, names.places, names.sections)
+        read_pasts(
+            clues, about, *earlier, past.dwell, past.times, past.view_sessions, present, names.sections, site.now
+        )
+        find_rows(clues, self._arrays, layout.columns)
+
+        pages = np.empty((len(rows), width), np.int32)
+        barred = np.hstack([_padded(*session), _padded(*earlier)]) if request.exclude_seen else present.reshape(-1, 1)
+        worth = layout.weights[layout.columns] * (layout.columns >= 0)
+        choose(
+            pages, clues, self._arrays, traits, self._trending, worth, layout.outlook_weight, request.eligible, barred
+        )
+
+        values = np.zeros((*pages.shape, len(layout.weights)), np.float32)
+        companions, row_sizes = np.full_like(pages, UNKNOWN), np.zeros((len(rows), len(F)), np.float32)
+        fill(values, companions, row_sizes, pages, clues, self._arrays, traits, names.sections, layout.columns)
+        if in_session:
+            names.compare(site.vocabulary.names, values, layout.columns[F.name_shared], pages, anchors, *session)
+            own_traits = traits[present] * TRAIT_SCALES * (present != UNKNOWN)[:, None]
+            about = np.concatenate([about, row_sizes[:, SIZED], own_traits], axis=1)
+        if leanings is None:
+            values[..., layout.features >= F.cluster_follows] = 1
+            interests = np.zeros_like(pages)
+        else:
+            interests = leanings.lift(values, pages, row_sizes, site.segments, layout)
+        return Candidates(rows, pages, values, np.log1p(about), companions, interests)
+
+
+def _untimed(histories: Histories) -> Histories:
+    return replace(histories, dwell=np.full_like(histories.dwell, NO_DWELL))
+
+
+def _padded(starts: np.ndarray, stops: np.ndarray, pages: np.ndarray) -> np.ndarray:
+    """int32 [ranges, longest]: the pages of each range, and then UNKNOWN."""
+    views = starts[:, None] + np.arange((stops - starts).max())
+    return np.where(views < stops[:, None], pages.take(views, mode="clip"), np.int32(UNKNOWN))

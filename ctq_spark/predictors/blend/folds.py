@@ -1,10 +1,11 @@
-"""More questions to learn from, by replaying earlier moments of the sample.
+"""The questions that a run learns from: those of the newest slice, and more from replaying earlier moments.
 
-One moment shows one set of pages on their way up or down, and a ranker fitted on it alone learns those pages.
+One moment shows one set of pages on their way up or down, and a ranker fitted on it alone learns those very pages.
 """
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +16,17 @@ from ctq_spark.predictors.base import Questions, Site, Training
 from ctq_spark.predictors.blend.counts import DAY, blend_counts
 from ctq_spark.predictors.blend.evidence import Evidence
 from ctq_spark.predictors.blend.names import Names
+from ctq_spark.training.holdout import FEWEST_CLICKS, click_times
 
-FOLDS = 7
-EARLIEST = 0.2
+REPLAYS = 7
+FIRST_REPLAY = 0.2
+"""As a share of the sample's clicks."""
+NEWEST_SHARE = 0.25
+"""Of the questions."""
 PAIR_VIEWS = 200_000
-FEWEST_CLICKS = 200
+"""A replay counts pairs and paths in this many of its newest views."""
 HORIZON = DAY / 2
+"""Where clicks are plentiful, a replay asks about at least this many seconds, as a nightly model is asked."""
 
 
 class Fold(NamedTuple):
@@ -29,19 +35,33 @@ class Fold(NamedTuple):
     site: Site
     evidence: Evidence
     questions: Questions
+    limit: int
+
+    def rows(self, in_session: bool) -> np.ndarray:
+        """The questions of one kind to learn from."""
+        rows = np.flatnonzero((self.questions.contexts.lengths > 0) == in_session)
+        return np.sort(np.random.default_rng(0).permutation(rows)[: self.limit if in_session else self.limit // 2])
 
 
-def earlier_folds(training: Training, names: Names, questions: int) -> Iterator[Fold]:
-    """At evenly spaced moments, with about this many clicks in all."""
-    sample = training.sample
-    clicks = np.sort(np.delete(sample.times, sample.session_offsets[:-1]))
+def folds_of(training: Training, names: Names, questions: Questions) -> list[Fold]:
+    """The newest first."""
+    settings = training.settings.blend
+    newest = int(NEWEST_SHARE * settings.questions)
+    return [
+        Fold(training.site, Evidence.of(training.counts, names, settings), questions, newest),
+        *_replays(training, names, (settings.questions - newest) // REPLAYS),
+    ]
+
+
+def _replays(training: Training, names: Names, limit: int) -> Iterator[Fold]:
+    sample, clicks = training.sample, click_times(training.sample)
     if len(clicks) < FEWEST_CLICKS:
         return
-    # The HMMs have seen these questions' answers, so they are given no say here.
+    # The HMMs have seen the answers to these questions, so they get no say.
     settings = training.settings.blend.model_copy(update={"clusters": False})
     pages, *pairs = blend_counts(settings)
-    moments = np.quantile(clicks, np.linspace(EARLIEST, 1, FOLDS + 1))
-    for moment, following in zip(moments[:-1], moments[1:], strict=True):
+    horizon = HORIZON if len(clicks) > REPLAYS * limit else 0
+    for moment, following in pairwise(np.quantile(clicks, np.linspace(FIRST_REPLAY, 1, REPLAYS + 1))):
         known = sample.before(moment)
         if not known.n_views:
             continue
@@ -51,10 +71,5 @@ def earlier_folds(training: Training, names: Names, questions: int) -> Iterator[
             count.name: tabulate([count.entries(known if count is pages else recent, site)], count.per_row)
             for count in (pages, *pairs)
         }
-        asked = ask(
-            sample.before(max(following, moment + HORIZON * (len(clicks) > questions))),
-            moment,
-            site,
-            questions // FOLDS,
-        )
-        yield Fold(site, Evidence.of(counts, names, settings), asked)
+        questions = ask(sample.before(max(following, moment + horizon)), moment, site, limit)
+        yield Fold(site, Evidence.of(counts, names, settings), questions, limit)

@@ -8,11 +8,13 @@ import numpy as np
 
 BATCH = 128
 RATE = 5e-3
-SHRINKAGE = 1.0
+SHRINKAGE = 20.0
 DECAY = 0.05
 EPOCHS = 6
 FEWEST_LESSONS = 200
 SEED = 0
+ABSENT = np.float32(-99)
+"""The log score of a place that holds no candidate."""
 
 
 class Lessons(NamedTuple):

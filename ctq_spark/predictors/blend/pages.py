@@ -5,7 +5,7 @@ import numpy as np
 from ctq_spark.core.counts import CountTable
 from ctq_spark.predictors.blend.counts import PAGE_HALF_LIVES
 from ctq_spark.predictors.blend.features import TRAIT_SCALES, F
-from ctq_spark.predictors.blend.network import Lessons, Network, softmax
+from ctq_spark.predictors.blend.network import ABSENT, Lessons, Network, softmax
 from ctq_spark.predictors.reasons import Reason
 
 FORECAST_ANSWERS = 4000
@@ -64,7 +64,7 @@ def with_outlook(traits: np.ndarray, forecast: Network | None) -> np.ndarray:
     if forecast is not None:
         logits += forecast(inputs[None], np.zeros((1, 1), np.float32))[0]
     traits = traits.copy()
-    traits[:, F.outlook] = softmax(np.where(traits[:, F.views] > 0, logits, -99))
+    traits[:, F.outlook] = softmax(np.where(traits[:, F.views] > 0, logits, ABSENT))
     traits[:, F.alive] = np.minimum(traits[:, F.outlook] / (traits[:, F.views_slow] + 1e-9), 1.5)
     return traits
 
