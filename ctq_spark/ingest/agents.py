@@ -45,7 +45,8 @@ def are_crawlers(agents: pa.Array, settings: InputSettings) -> np.ndarray:
     # Arrow compiles the long expression anew on every call, which would outweigh a small file.
     if new := [text for text in texts if text not in _verdicts]:
         disguised = pc.replace_substring_regex(pa.array(new, pa.binary()), _LOOKALIKES, "")
-        _verdicts.update(zip(new, search(disguised, _listed()).tolist(), strict=True))
+        declared = search(disguised, _listed()) | search(disguised, _UNLISTED)
+        _verdicts.update(zip(new, declared.tolist(), strict=True))
     found = np.array([_verdicts[text] for text in texts], bool)
     if settings.crawler_agents:
         found |= _mention(agents, settings.crawler_agents)
@@ -58,4 +59,6 @@ def _mention(agents: pa.Array, words: tuple[str, ...]) -> np.ndarray:
 
 @cache
 def _listed() -> str:
-    return "|".join([_UNLISTED, *(entry["pattern"] for entry in crawleruseragents.CRAWLER_USER_AGENTS_DATA)])
+    # RE2 merges the common beginnings of neighbours, which keeps its automaton small enough to be quick. For the
+    # same reason the case-blind _UNLISTED is a search of its own.
+    return "|".join(sorted(entry["pattern"] for entry in crawleruseragents.CRAWLER_USER_AGENTS_DATA))

@@ -24,6 +24,7 @@ _DECOMPRESSORS: dict[bytes, Callable[[], Any]] = {
     b"BZh": bz2.BZ2Decompressor,
     b"\xfd7zXZ": lzma.LZMADecompressor,
 }
+_DAMAGE: Any = (igzip_lib.IsalError, lzma.LZMAError, OSError)
 
 
 class TruncatedError(Exception):
@@ -105,7 +106,7 @@ def _decompress(chunks: Iterator[bytes], decompressor: Callable[[], Any]) -> Ite
                     chunk, size = b"", _CHUNK
                     if member.eof:
                         break
-            except (igzip_lib.IsalError, lzma.LZMAError, OSError):
+            except _DAMAGE:
                 raise TruncatedError from None
             member, chunk = (None, member.unused_data) if member.eof else (member, b"")
     if member:

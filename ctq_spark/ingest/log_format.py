@@ -62,7 +62,8 @@ NAMED = "named:"
 def compile_log_format(text: str) -> Layout:
     """The layout of an Apache, Tomcat or nginx format, alone or within its directive. Raises ValueError."""
     template = _template(text)
-    fields, patterns, at = [Field(None, TOKEN)], [], 0
+    fields, at = [Field(None, TOKEN)], 0
+    patterns: list[str] = []
     for found in _PLACEHOLDER.finditer(template):
         closing = fields[-1].closing + template[at : found.start()]
         at = found.end()

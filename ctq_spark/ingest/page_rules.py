@@ -30,13 +30,14 @@ def drop_plain_assets(records: Records, settings: PageSettings, viewed: np.ndarr
     """Most lines of a log ask for assets, and nearly all of those show it before any other rule has had to run."""
     if viewed[records.rows].all():
         return
-    paths = records["page"].cut(b"?#")[0]
-    static = _have_asset_extension(paths, settings) & ~viewed[records.rows]
+    codes, urls = records["page"].distinct()
+    paths = urls.cut(b"?#")[0]
+    static = _have_asset_extension(paths, settings)
     # An item id keeps its extension, and the end of a host name is none.
     rest = paths[static].cut(b"/")[1]
     absolute = rest.skip(1).begins(b"/")
     static[static] = np.where(absolute, rest.skip(2).cut(b"/")[1].begins(b"/"), paths[static].begins(b"/"))
-    records.drop(static, ASSET)
+    records.drop(static.take(codes) & ~viewed[records.rows], ASSET)
 
 
 def keep_pages(

@@ -12,6 +12,10 @@ __all__ = ["PageNamer", "matches", "normalise_page"]
 _PATH_CHARACTER = r"[!\"$&')-.0-:<->@-\[\]-~]"
 _QUERY_CHARACTER = r"[!\"$'-:<>A-\[\]-~]"
 _PLAIN_PATH = rf"/(?:{_PATH_CHARACTER}(?:/|{_PATH_CHARACTER})*)?"
+_PLAIN_PARAMETER = f"{_QUERY_CHARACTER}+={_QUERY_CHARACTER}*"
+PLAIN = rf"^{_PLAIN_PATH}(?:\?{_PLAIN_PARAMETER}(?:&{_PLAIN_PARAMETER})*)?$"
+"""A target that only the names of its parameters could change, or a value that holds TOKEN_START."""
+TOKEN_START = "eyJ"
 _is_plain = re.compile(_PLAIN_PATH).fullmatch
 _URL = re.compile(r"(?:[A-Za-z][A-Za-z0-9+.-]*:)?//([^/?#]*)(.*)", re.DOTALL)
 _BARE_ADDRESS = re.compile(r"\[.*|[\d.]*(:\d*)?|.*:.*:.*")
@@ -20,7 +24,7 @@ _SESSION_IN_PATH = re.compile(r";(?:jsessionid|phpsessid|sessionid|sid)=[^/;]*|/
 _ESCAPES = re.compile(r"(?:%[0-9A-Fa-f]{2})+")
 _UNRESERVED = re.compile(r"[A-Za-z0-9._~-]|[^\x00-\x9f\udc80-\udcff]")
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\udc80-\udcff]|(?<=^/)\\")
-_SECRET_VALUE = re.compile(r"[\w.+-](?:@|%40|%2540)[\w-]+\.[A-Za-z]|eyJ[\w-]{8,}\.")
+_SECRET_VALUE = re.compile(rf"[\w.+-](?:@|%40|%2540)[\w-]+\.[A-Za-z]|{TOKEN_START}[\w-]{{8,}}\.")
 _NESTED_NAMES = re.compile(r"(?:\?|%3F|%26|;)([\w.-]+)(?:=|%3D)", re.I)
 
 
@@ -35,14 +39,6 @@ class PageNamer:
         self._is_secret = lru_cache(4096)(re.compile(secret, re.I).fullmatch)
         self._is_listed = lru_cache(4096)(re.compile(listed, re.I).fullmatch)
         self._aliases = {_bare(alias): _bare(site) for alias, site in settings.host_aliases.items()}
-
-        self.plain = rf"^{_PLAIN_PATH}(?:\?{_QUERY_CHARACTER}+={_QUERY_CHARACTER}*)?$"
-        """RE2: a path with at most one parameter, which `path` leaves as it is if `keeps` that parameter."""
-
-    @staticmethod
-    def is_absolute(url: str) -> bool:
-        """Whether a URL names its host."""
-        return bool(_URL.match(url))
 
     def host(self, authority: str) -> str | None:
         """The site that a host names, or None for a bare address or no host at all."""
@@ -66,13 +62,13 @@ class PageNamer:
         if ";" in path or "(" in path:
             path = "/" + _SESSION_IN_PATH.sub("", path).lstrip("/")
         parameters = [parameter.partition("=") for parameter in query.split("&") if parameter]
-        kept = [parts for parts in parameters if self.keeps(parts[0]) and not self._hides_secret("".join(parts))]
+        kept = [parts for parts in parameters if self._keeps(parts[0]) and not self._hides_secret("".join(parts))]
         if len(kept) > 1:
             kept = _without_login_codes(kept)
         kept.sort(key=lambda parts: parts[0])
         return _UNPRINTABLE.sub(_encode, f"{path}?{'&'.join(map(''.join, kept))}" if kept else path)
 
-    def keeps(self, name: str) -> bool:
+    def _keeps(self, name: str) -> bool:
         """Whether a query parameter of this name tells pages apart."""
         return bool(self._is_listed(name)) == self._only_listed
 
@@ -104,6 +100,11 @@ def _decode(escapes: re.Match[str]) -> str:
 
 def _encode(character: re.Match[str]) -> str:
     return "".join(f"%{byte:02X}" for byte in character[0].encode(errors="surrogateescape"))
+
+
+def is_absolute(url: str) -> bool:
+    """Whether a URL names its host."""
+    return bool(_URL.match(url))
 
 
 _namers: dict[int, tuple[PageSettings, PageNamer]] = {}

@@ -4,12 +4,12 @@ These take addresses rather than arrays, which spares numba's reference counting
 `PADDING` bytes past the text, so text must live in an array from `padded`.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from ctq_spark.core.jit import kernel
@@ -19,6 +19,11 @@ TAB, NEWLINE, RETURN, SPACE, QUOTE, COMMA, DASH, SLASH, BACKSLASH = b'\t\n\r ",-
 
 _BYTE, _INT, _LONG = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 _LANES = ir.VectorType(_BYTE, PADDING)
+
+# A kernel calls an intrinsic without its first parameter.
+_instruction: Callable[[Callable[..., Any]], Callable[..., int]] = cast(Any, intrinsic)
+wide: Callable[[int], int] = cast(Any, np.int64)
+"""A constant as a plain int64. Passed bare, it would make numba compile the called kernel once more, just for it."""
 
 
 def padded(size: int) -> np.ndarray:
@@ -30,13 +35,13 @@ def _load(builder: Any, address: Any, kind: Any) -> Any:
     return builder.load(builder.inttoptr(address, kind.as_pointer()), align=1)
 
 
-@intrinsic
+@_instruction
 def byte(_: Any, address: Any) -> Any:
     """The byte at an address."""
     return types.int64(types.int64), lambda _, builder, __, args: builder.zext(_load(builder, args[0], _BYTE), _LONG)
 
 
-@intrinsic
+@_instruction
 def put(_: Any, address: Any, value: Any) -> Any:
     """Store a byte, and return the next address."""
 
@@ -47,7 +52,7 @@ def put(_: Any, address: Any, value: Any) -> Any:
     return types.int64(types.int64, types.int64), generate
 
 
-@intrinsic
+@_instruction
 def copy_lanes(_: Any, source: Any, target: Any) -> Any:
     """Copy `PADDING` bytes."""
 
@@ -58,21 +63,21 @@ def copy_lanes(_: Any, source: Any, target: Any) -> Any:
     return types.none(types.int64, types.int64), generate
 
 
-@intrinsic
+@_instruction
 def prefetch(_: Any, address: Any) -> Any:
     """Start to bring an address into the cache."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         pointer = _BYTE.as_pointer()
         kind = ir.FunctionType(ir.VoidType(), [pointer, _INT, _INT, _INT])
-        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        hint = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
         builder.call(hint, [builder.inttoptr(args[0], pointer), _INT(0), _INT(3), _INT(1)])
         return context.get_dummy_value()
 
     return types.none(types.int64), generate
 
 
-@intrinsic
+@_instruction
 def word(_: Any, address: Any, length: Any) -> Any:
     """The first `length` bytes at an address, at most eight, as a little-endian integer."""
 
@@ -84,19 +89,19 @@ def word(_: Any, address: Any, length: Any) -> Any:
     return types.int64(types.int64, types.int64), generate
 
 
-@intrinsic
+@_instruction
 def mix(_: Any, state: Any, value: Any) -> Any:
     """One step of a hash: both halves of a 128-bit product, folded together."""
 
     def generate(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        wide = ir.IntType(128)
-        product = builder.mul(builder.zext(builder.xor(*args), wide), wide(0x9E3779B97F4A7C15))
-        return builder.xor(builder.trunc(product, _LONG), builder.trunc(builder.lshr(product, wide(64)), _LONG))
+        double = ir.IntType(128)
+        product = builder.mul(builder.zext(builder.xor(*args), double), double(0x9E3779B97F4A7C15))
+        return builder.xor(builder.trunc(product, _LONG), builder.trunc(builder.lshr(product, double(64)), _LONG))
 
     return types.int64(types.int64, types.int64), generate
 
 
-@intrinsic
+@_instruction
 def find(_: Any, start: Any, end: Any, a: Any, b: Any, c: Any) -> Any:
     """The address of the first of three bytes in [start, end), or `end`."""
 
@@ -124,7 +129,7 @@ def find(_: Any, start: Any, end: Any, a: Any, b: Any, c: Any) -> Any:
     return types.int64(*[types.int64] * 5), generate
 
 
-@intrinsic
+@_instruction
 def origin(_: Any, array: Any) -> Any:
     """The address of an array's first element."""
 

@@ -22,6 +22,7 @@ from ctq_spark.ingest.scan import (
     prefetch,
     put,
     same,
+    wide,
 )
 
 
@@ -67,12 +68,12 @@ class Spans:
 
     def cut(self, characters: bytes) -> tuple["Spans", "Spans"]:
         """Each value before, and from, the first of up to three bytes."""
-        at = _locate(self.data, self.starts, self.ends, *(characters * 3)[:3], False)
+        at = _locate(self.data, self.starts, self.ends, False, *(characters * 3)[:3])
         return Spans(self.data, self.starts, at), Spans(self.data, at, self.ends)
 
     def from_last(self, characters: bytes) -> "Spans":
         """Each value from the last of up to three bytes, or empty."""
-        return Spans(self.data, _locate(self.data, self.starts, self.ends, *(characters * 3)[:3], True), self.ends)
+        return Spans(self.data, _locate(self.data, self.starts, self.ends, True, *(characters * 3)[:3]), self.ends)
 
     def blanked(self, chosen: np.ndarray) -> "Spans":
         """With the chosen values empty."""
@@ -131,7 +132,7 @@ class Spans:
 def combinations(columns: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """For columns of int32 codes: each row's number among the distinct rows, and where those first occur."""
     width, count = 4 * len(columns), len(columns[0])
-    data, starts = padded(width * count), np.arange(0, width * count, width, np.int32)
+    data, starts = padded(width * count), np.arange(0, width * count, width, dtype=np.int32)
     np.stack(columns, axis=1, out=data[: width * count].view(np.int32).reshape(count, len(columns)))
     numbers, distinct = Spans(data, starts, starts + width).distinct()
     return numbers, distinct.starts // width
@@ -146,7 +147,7 @@ def rewrite(values: pa.Array, chosen: np.ndarray, rule: Callable[[Any], Any]) ->
 
 
 @kernel
-def _locate(data: np.ndarray, starts: np.ndarray, ends: np.ndarray, a: int, b: int, c: int, last: bool) -> np.ndarray:
+def _locate(data: np.ndarray, starts: np.ndarray, ends: np.ndarray, last: bool, a: int, b: int, c: int) -> np.ndarray:
     base, found = origin(data), np.empty(len(starts), np.int32)
     for row in range(len(starts)):
         start, at, end = base + starts[row], base + ends[row] - 1, base + ends[row]
@@ -194,7 +195,7 @@ def _distinct(
         if row and ends[row - 1] - starts[row - 1] == end - start and same(base + starts[row - 1], start, end - start):
             codes[row] = codes[row - 1]
             continue
-        hashed = digest(np.int64(0), start, end, np.int64(0))
+        hashed = digest(wide(0), start, end, wide(0))
         slot = hashed & (size - 1)
         while True:
             code = table[slot]

@@ -1,5 +1,6 @@
 """From the text of a time to UTC."""
 
+import re
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -10,7 +11,7 @@ import pyarrow.compute as pc
 from ctq_spark.core.jit import kernel
 from ctq_spark.errors import UserError
 from ctq_spark.ingest import time_patterns as op
-from ctq_spark.ingest.scan import DASH, SPACE, byte, origin, same, word
+from ctq_spark.ingest.scan import DASH, SPACE, byte, origin, same, wide, word
 from ctq_spark.ingest.settings import InputSettings
 from ctq_spark.ingest.spans import Spans
 
@@ -43,6 +44,7 @@ _MONTH_NAMES = np.array(
 )
 _UTC, _GMT, _AM, _PM = (int.from_bytes(name, "little") for name in (b"utc", b"gmt", b"am", b"pm"))
 _DAYS_BEFORE = np.array([0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365])
+_SPREADSHEET_NUMBER = re.compile(rb"[2-6]\d{4}[.,]\d+|[\d.,]+E\+\d+")
 _PLUS, _POINT, _COLON = b"+.:"
 
 
@@ -98,6 +100,10 @@ def choose_clock(sample: Spans, settings: InputSettings, own: str | None = None,
             choices = " or ".join(f'"{_AMBIGUOUS[index].removesuffix(_CLOCK)}{clock}"' for index in best)
             raise UserError(f"the day and month of {example!r} are ambiguous. Set input.time_format to {choices}.")
     if len(sample) and not understood(patterns, sample).any():
+        if _SPREADSHEET_NUMBER.fullmatch(sample[:1].to_list()[0]):
+            raise UserError(
+                "its times are a spreadsheet's numbers. Format that column as date and time, and save again."
+            )
         raise UserError(
             "its times are not understood. Set input.time_format to their Spark pattern, such as "
             '"dd.MM.yyyy HH:mm:ss", or input.time to the column that holds both date and time.'
@@ -135,7 +141,7 @@ def _epoch(start: int, end: int) -> int:
     whole = digits if whole < 0 else whole
     # A capital E is a spreadsheet's, which has rounded the time away.
     if at < end and byte(at) == 101:
-        exponent, at = _number(at + 1 + (byte(at + 1) == _PLUS), end, np.int64(2))
+        exponent, at = _number(at + 1 + (byte(at + 1) == _PLUS), end, wide(2))
         whole += exponent
     while digits < 16:
         leading, digits = 10 * leading, digits + 1
@@ -171,8 +177,8 @@ def _offset(at: int, end: int) -> tuple[int, int]:
     elif at < end and byte(at) | 32 == 122:
         return 0, at + 1
     if at < end and (byte(at) == _PLUS or byte(at) == DASH):
-        hours, after = _number(at + 1, end, np.int64(2))
-        minutes, last = _number(after + (after < end and byte(after) == _COLON), end, np.int64(2))
+        hours, after = _number(at + 1, end, wide(2))
+        minutes, last = _number(after + (after < end and byte(after) == _COLON), end, wide(2))
         valid = after > at + 1 and hours <= 18 and minutes < 60
         return (60 * hours + minutes) * (1 if byte(at) == _PLUS else -1), last if valid else -1
     return 0, at if at > start else -1

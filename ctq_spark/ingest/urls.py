@@ -7,9 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctq_spark.ingest.pages import PageNamer
+from ctq_spark.ingest.pages import PLAIN, TOKEN_START, PageNamer, is_absolute
 from ctq_spark.ingest.patterns import search
-from ctq_spark.ingest.spans import Spans, rewrite
+from ctq_spark.ingest.spans import Spans, combinations, rewrite
+
+_MAX_PLAIN_PARAMETERS = 6
 
 
 def split_urls(urls: Spans, namer: PageNamer, are_targets: bool) -> tuple[pa.Array, pa.Array, np.ndarray, np.ndarray]:
@@ -26,12 +28,27 @@ def split_urls(urls: Spans, namer: PageNamer, are_targets: bool) -> tuple[pa.Arr
     is_url = absolute | urls.begins(b"/")
 
     texts = target.to_arrow()
-    plain = search(texts, namer.plain)
+    plain = search(texts, PLAIN)
     query = target.cut(b"?")[1]
     if (asking := plain & (query.ends > query.starts)).any():
-        plain[asking] = query[asking].skip(1).cut(b"=")[0].judge(lambda name: namer.keeps(name.decode()))
+        has_token = pc.match_substring(query[asking].to_arrow(), TOKEN_START).to_numpy(zero_copy_only=False)
+        plain[asking] = _names_stay(query[asking], namer) & ~has_token
     pages = rewrite(texts, is_url & ~plain, _page_rule(namer))
     return hosts, as_text(pages), is_url, pc.equal(pages, texts).to_numpy(zero_copy_only=False)
+
+
+def _names_stay(queries: Spans, namer: PageNamer) -> np.ndarray:
+    """Whether the rules keep all of a query's parameters, in their order. They are asked once for each set of names."""
+    names: list[Spans] = []
+    rest = queries
+    while len(names) < _MAX_PLAIN_PARAMETERS and (rest.ends > rest.starts).any():
+        parameter, rest = rest.skip(1).cut(b"&")
+        names.append(parameter.cut(b"=")[0])
+    codes, first = combinations([column.distinct()[0] for column in names])
+    rows = zip(*(column[first].to_list() for column in names), strict=True)
+    examples = [b"/?" + b"&".join(name + b"=" for name in row if name) for row in rows]
+    rule = _page_rule(namer)
+    return np.array([rule(example) == example for example in examples])[codes] & (rest.ends == rest.starts)
 
 
 def site_names(authorities: Spans, namer: PageNamer) -> pa.Array:
@@ -59,7 +76,7 @@ def _if_utf8(value: bytes) -> bytes | None:
 
 @lru_cache(1024)
 def _is_scheme(text: bytes) -> bool:
-    return PageNamer.is_absolute(text.decode(errors="replace") + "//")
+    return is_absolute(text.decode(errors="replace") + "//")
 
 
 @lru_cache(4)

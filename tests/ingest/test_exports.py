@@ -90,6 +90,7 @@ def test_an_ambiguous_date_needs_the_setting(read_text):
         ("wer,time,url\na,1710338706,/\n", {}, "no visitor column was found among wer, time, url. Set input.visitor"),
         ("wer,time,url\na,1710338706,/\n", {"visitor": "werr"}, "Did you mean 'wer'"),
         ("192.0.2.1,1710338706,/\n" * 3, {}, r"\(is the header row missing\?\)"),
+        ("user,time,url\na,45364.58,/\n", {}, "spreadsheet's numbers"),
         ("user,time,url\na,noon,/\n", {}, "input.time_format"),
         ("user,time,url,url\na,1710338706,/,/b\n", {}, "two columns are named 'url'"),
         ('{"time": 1710338706, "url": "/"}\n', {}, "input.visitor"),

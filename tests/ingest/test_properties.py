@@ -130,7 +130,8 @@ url_parts = st.sampled_from(
 @settings(quick, max_examples=200)
 @given(urls=st.lists(st.lists(url_parts, max_size=7).map("".join).map(str.strip), min_size=1, max_size=20))
 def test_a_column_of_urls_is_named_as_one_url_is(urls):
-    urls += [f"/{url}" for url in urls]
+    queries = ["a=1&b=2", "b=1&a=2", "code=1&state=2", "t=eyJhbGciOiJIUzI1NiJ9.e30", "a=1&" * 6 + "token=2"]
+    urls += [f"/{start}{url}" for url in urls for start in ("", "?a=", "?b=1&")] + [f"/?{query}" for query in queries]
     hosts, pages, _, _ = split_urls(Spans.of(pa.array(urls)), namer(PAGES), False)
     named = [
         f"//{host}{page}" if host else page for host, page in zip(hosts.to_pylist(), pages.to_pylist(), strict=True)

@@ -2,9 +2,13 @@ import hmac
 import json
 from datetime import UTC, datetime
 
+import crawleruseragents
+import pyarrow as pa
 import pytest
 
 from ctq_spark.ingest.account import warnings
+from ctq_spark.ingest.agents import are_crawlers
+from ctq_spark.ingest.settings import InputSettings
 from ctq_spark.ingest.visitors import visitor_id
 from tests.ingest.reading import BROWSER, KEY, combined
 
@@ -192,3 +196,9 @@ def test_escapes_and_odd_targets(read_text):
         "/evil.example/x",
         "/",
     ]
+
+
+def test_every_example_of_the_crawler_list_is_a_crawler():
+    examples = [agent for entry in crawleruseragents.CRAWLER_USER_AGENTS_DATA for agent in entry["instances"]]
+    found = are_crawlers(pa.array(examples, pa.binary()), InputSettings())
+    assert [agent for agent, crawler in zip(examples, found, strict=True) if not crawler] == []

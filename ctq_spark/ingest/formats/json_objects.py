@@ -8,7 +8,7 @@ from ctq_spark.core.jit import kernel
 from ctq_spark.ingest.columns import PARAMETERS
 from ctq_spark.ingest.lines import loaded
 from ctq_spark.ingest.records import Records
-from ctq_spark.ingest.scan import COMMA, DASH, QUOTE, SPACE, byte, digest, find, origin, quoted_end, same, word
+from ctq_spark.ingest.scan import COMMA, DASH, QUOTE, SPACE, byte, digest, find, origin, quoted_end, same, wide, word
 
 _PARENT, _KEY, _VALUE = -2, -3, -4
 _ANY_CASE = 0x2020202020202020
@@ -159,7 +159,7 @@ def _learn(at: int, end: int, keys: np.ndarray, shape: np.ndarray, stack: np.nda
             if is_key or (entry >= 0 and keys[entry, 1] == _KEY):
                 parent, named = stack[depth, 0], -1
                 if parent >= 0:
-                    path = digest(keys[parent, 0] if parent < root else 0, start, stop, np.int64(_ANY_CASE))
+                    path = digest(keys[parent, 0] if parent < root else 0, start, stop, wide(_ANY_CASE))
                     named = path & mask
                     while keys[named, 1] != -1 and keys[named, 0] != path:
                         named = (named + 1) & mask

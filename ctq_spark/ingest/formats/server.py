@@ -81,7 +81,7 @@ class CommonLog(ServerLog):
         prefixes = [found[1] for _, line in head.lines if (found := _COMMON_LINE.match(line))]
         if not prefixes:
             return None
-        starts = (_PLAIN, _two_part_start(prefixes), _WITH_IDENT)
+        starts = [_PLAIN, _two_part_start(prefixes), _WITH_IDENT]
         extras = tuple(Field(str(index), NEXT) for index in range(_TRAILING))
         sample = head.records()
         optional = split_layouts(sample, tuple(Layout(start + _COMMON + _COMBINED + extras) for start in starts))
@@ -92,7 +92,7 @@ class CommonLog(ServerLog):
         ending = _quoted_pair(sample) + _trailing_fields(sample, int(optional.max()) - 2, settings)
         name = "common" if sample["referrer"].ends.max() == 0 else "combined"
         if "host" in sample and not sample["host"].missing().all():
-            name, starts = f"{name} with virtual host", (starts[1], starts[0], starts[2])
+            name, starts = f"{name} with virtual host", [starts[1], starts[0], starts[2]]
         return cls(name=name, layouts=tuple(Layout(start + _COMMON + ending) for start in starts)).if_fitting(head, 0)
 
 
