@@ -14,7 +14,7 @@ from ctq_spark.core.jit import kernel
 from ctq_spark.predictors.base import PAST_VIEWS
 from ctq_spark.predictors.blend import counts
 from ctq_spark.predictors.blend.counts import key_of, pace_of
-from ctq_spark.predictors.blend.features import C, F
+from ctq_spark.predictors.blend.features import TRAIT_SCALES, TRAITS, C, F
 
 SESSION_VIEWS = 60
 EARLIER_PAGES = 6
@@ -94,6 +94,8 @@ def read_sessions(
                 add(clues, row, F.earlier_near, page, 0.7**back, page)
                 add(clues, row, F.stayed_near, page, 0.7**back * np.log1p(interest), page)
         about[C.length], about[C.single], about[C.depth] = length, length == 1, depth
+        for trait in range(TRAITS if last != UNKNOWN else 0):
+            about[trait - TRAITS] = traits[last, trait] * TRAIT_SCALES[trait]
 
         for level in range(depth - 1):
             add(clues, row, F.back, stack[level], 1 / (depth - 1 - level))
@@ -144,6 +146,7 @@ def read_present(
 def read_pasts(
     clues: Clues,
     circumstances: np.ndarray,
+    left_at: np.ndarray,
     starts: np.ndarray,
     stops: np.ndarray,
     pages: np.ndarray,
@@ -154,7 +157,7 @@ def read_pasts(
     sections: np.ndarray,
     now: float,
 ) -> None:
-    """Earlier visits, the newest weighing most."""
+    """Earlier visits, the newest weighing most. Each row of `left_at` is filled with the last page of them."""
     for row in range(len(starts)):
         start, stop, about = max(starts[row], stops[row] - PAST_VIEWS), stops[row], circumstances[row]
         for view in range(start, stop):
@@ -174,6 +177,7 @@ def read_pasts(
             if back < PAST_PAGES:
                 add(clues, row, F.past_near, page, 0.5 * 0.8**back, page)
             if back == 0:
+                left_at[row] = page
                 add(clues, row, F.past_end, page, 1.0)
                 add(clues, row, F.next_visit, key_of(counts.NEXT_VISIT, page, 0, 0), 1.0)
         if stop > start:

@@ -1,57 +1,136 @@
-"""Which reason an item gets: of those that are true of it, the one whose evidence adds most to its score."""
-
-from dataclasses import dataclass
+"""The best candidates and their reasons. Of the reasons that are true of an item, it gets the one that adds most."""
 
 import numpy as np
 
-from ctq_spark.predictors.blend.features import FEATURES, F, Layout
+from ctq_spark.core.histories import UNKNOWN
+from ctq_spark.core.jit import kernel, vector_kernel
+from ctq_spark.predictors.blend.features import FEATURES, FLOOR, F
 from ctq_spark.predictors.reasons import Reason
 
+REASONS = len(Reason)
+POPULAR = int(Reason.POPULAR)
+REASON_OF = np.array([int(feature.reason) for feature in FEATURES])
+PROVES = np.array([feature.proves for feature in FEATURES])
+NEUTRAL = (np.arange(len(FEATURES)) >= F.cluster_follows).astype(np.float32)
+"""The value of each feature that says nothing."""
+NEUTRAL_INPUT = np.log1p(NEUTRAL * [feature.scale for feature in FEATURES], dtype=np.float32)
+RELATIVE = ~PROVES | (REASON_OF == POPULAR)
+"""Features that every page has, which count by how far they are from the mean of the candidates."""
 
-@dataclass(frozen=True)
-class Credit:
-    """A layout's features, grouped by reason. Everything that is said of the page alone is the group POPULAR."""
+TOPICS = 5
+NOTHING, PRESENT_PAGE, LAST_VISITS_PAGE, COMPANION, INTEREST = range(TOPICS)
+_SUBJECTS = {
+    Reason.FOLLOWS: PRESENT_PAGE,
+    Reason.FOLLOWS_PATH: PRESENT_PAGE,
+    Reason.TWO_STEPS: PRESENT_PAGE,
+    Reason.SAME_SECTION: PRESENT_PAGE,
+    Reason.SIMILAR_NAME: PRESENT_PAGE,
+    Reason.NEXT_VISIT: LAST_VISITS_PAGE,
+    Reason.VIEWED_WITH: COMPANION,
+    Reason.INTEREST: INTEREST,
+}
+SUBJECT_OF = np.array([_SUBJECTS.get(reason, NOTHING) for reason in sorted(Reason)])
 
-    layout: Layout
-    reasons: np.ndarray
-    """int8 [groups]"""
-    members: np.ndarray
-    """float32 [columns, groups]"""
-    proofs: np.ndarray
-    """float32 [columns, groups]: the members that make the reason true."""
-    neutral: np.ndarray
-    """float32 [columns]: the value that says nothing."""
-    relative: np.ndarray
-    """bool [columns]: features that every page has, which count by how far they are from the other candidates'."""
 
-    @staticmethod
-    def of(layout: Layout) -> "Credit":
-        features = [FEATURES[number] for number in layout.features]
-        reasons, groups = np.unique([feature.reason for feature in features], return_inverse=True)
-        members = np.eye(len(reasons), dtype=np.float32)[groups]
-        proves = np.array([feature.proves for feature in features])
-        neutral = (layout.features >= F.cluster_follows).astype(np.float32)
-        relative = ~proves | (reasons[groups] == Reason.POPULAR)
-        return Credit(layout, reasons.astype(np.int8), members, members * proves[:, None], neutral, relative)
+@kernel
+def best_slots(logits: np.ndarray, pages: np.ndarray, precedence: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
+    """[contexts, n]: the slots of the best candidates, best first and then -1, and their shares of the softmax."""
+    slots, shares = np.empty((len(pages), n), np.int64), np.zeros((len(pages), n))
+    for context in range(len(pages)):
+        own, kept, total = logits[context], 0, 0.0
+        for slot in range(pages.shape[1]):
+            page = pages[context, slot]
+            if page == UNKNOWN:
+                break
+            place = kept
+            while place > 0:
+                rival = slots[context, place - 1]
+                if (own[rival], precedence[page]) > (own[slot], precedence[pages[context, rival]]):
+                    break
+                if place < n:
+                    slots[context, place] = rival
+                place -= 1
+            if place < n:
+                slots[context, place], kept = slot, min(kept + 1, n)
+        for slot in range(pages.shape[1] if kept else 0):
+            if pages[context, slot] != UNKNOWN:
+                total += np.exp(own[slot] - own[slots[context, 0]])
+        for place in range(n):
+            if place < kept:
+                shares[context, place] = np.exp(np.float64(own[slots[context, place]] - own[slots[context, 0]])) / total
+            else:
+                slots[context, place] = -1
+    return slots, shares
 
-    def shares(self, values: np.ndarray, inputs: np.ndarray, usual: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-        """[contexts, items, groups]: what each group adds to the log score, as slope times input.
 
-        `usual` [contexts, 1, columns] is the mean input of the candidates. The built-in score is itself an input: its
-        outlook term goes to POPULAR, and the rest is shared out as it was summed.
-        """
-        layout, column = self.layout, self.layout.columns[F.outlook]
-        effects = inputs - np.where(self.relative, usual, np.log1p(self.neutral * layout.scales))
-        outlook, others = layout.built_in(values)
-        gained, slope = np.log1p(others / outlook), slopes[..., column] + 1
-        effects[..., column] -= gained
-        effects *= slopes
-        effects[..., column] += inputs[..., column] - usual[..., column] - gained
-        terms = values @ (self.members * layout.weights[:, None])
-        scale = slope * gained * values[..., layout.columns[F.alive]] / (others + 1e-30)
-        return effects @ self.members + terms * scale[..., None]
+@vector_kernel
+def credit(
+    slots: np.ndarray,
+    pages: np.ndarray,
+    values: np.ndarray,
+    inputs: np.ndarray,
+    slopes: np.ndarray,
+    features: np.ndarray,
+    weights: np.ndarray,
+    outlook: int,
+    outlook_weight: float,
+) -> np.ndarray:
+    """int8 [contexts, n]: each item's reason. POPULAR stands for all that is said of the page alone.
 
-    def best(self, values: np.ndarray, shares: np.ndarray) -> np.ndarray:
-        """int8 [contexts, items]. POPULAR is always open, since `pages.standings` words it to fit the page."""
-        true = (values > self.neutral).astype(np.float32) @ self.proofs > 0
-        return self.reasons[np.where(true, shares, -np.inf).argmax(axis=-1)]
+    A feature adds its input times the slope of the log score by that input. The built-in score is itself an input,
+    in the column `outlook`: the page's outlook goes to POPULAR, and the rest is shared out as it was summed.
+    """
+    reasons = np.zeros(slots.shape, np.int8)
+    columns = len(features)
+    base = np.empty(columns, np.float32)
+    added, true = np.empty(REASONS), np.empty(REASONS, np.bool_)
+    for context in range(len(slots)):
+        base[:], count = 0, 0
+        while count < pages.shape[1] and pages[context, count] != UNKNOWN:
+            for column in range(columns):
+                base[column] += inputs[context, count, column]
+            count += 1
+        for column in range(columns):
+            base[column] = base[column] / count if RELATIVE[features[column]] else NEUTRAL_INPUT[features[column]]
+        for place in range(min(count, slots.shape[1])):
+            slot, summed = slots[context, place], 1e-30
+            for column in range(columns):
+                summed += weights[column] * values[context, slot, column]
+            built_in, slope = inputs[context, slot, outlook], 1 + slopes[context, place, outlook]
+            gained = built_in - np.log(outlook_weight * values[context, slot, outlook] + FLOOR)
+            added[:], true[:] = 0, False
+            added[POPULAR], each = slope * (built_in - gained - base[outlook]), slope * gained / summed
+            for column in range(columns):
+                feature, value = features[column], values[context, slot, column]
+                if column != outlook and (value or base[column]):
+                    effect = slopes[context, place, column] * (inputs[context, slot, column] - base[column])
+                    added[REASON_OF[feature]] += effect + each * weights[column] * value
+                    true[REASON_OF[feature]] |= PROVES[feature] and value > NEUTRAL[feature]
+            best = POPULAR
+            for reason in range(REASONS):
+                if true[reason] and added[reason] > added[best]:
+                    best = reason
+            reasons[context, place] = best
+    return reasons
+
+
+@kernel
+def write_lists(
+    lists: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+    rows: np.ndarray,
+    slots: np.ndarray,
+    chances: np.ndarray,
+    credited: np.ndarray,
+    candidates: np.ndarray,
+    topics: np.ndarray,
+    standings: np.ndarray,
+) -> None:
+    """Fills these rows of the pages, scores, reasons and subjects. `topics` is [kinds of subject, contexts, slots]."""
+    pages, scores, reasons, subjects = lists
+    for context, row in enumerate(rows):
+        for place in range(slots.shape[1]):
+            slot, reason = slots[context, place], credited[context, place]
+            page = pages[row, place] = candidates[context, slot] if slot >= 0 else UNKNOWN
+            scores[row, place] = chances[context, place]
+            reasons[row, place] = standings[page] if reason == POPULAR else reason
+            subjects[row, place] = topics[SUBJECT_OF[reason], context, slot]

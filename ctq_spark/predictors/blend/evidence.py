@@ -13,9 +13,10 @@ from ctq_spark.core.ragged import owners, places
 from ctq_spark.predictors.base import Contexts, Request, Site
 from ctq_spark.predictors.blend.clues import Clues, read_pasts, read_present, read_sessions
 from ctq_spark.predictors.blend.counts import blend_counts
-from ctq_spark.predictors.blend.features import NEAR, SIZED, TRAIT_SCALES, C, F, Layout
+from ctq_spark.predictors.blend.credit import COMPANION, INTEREST, LAST_VISITS_PAGE, PRESENT_PAGE, TOPICS
+from ctq_spark.predictors.blend.features import NEAR, SIZED, TRAITS, C, F, Layout
 from ctq_spark.predictors.blend.gather import SMOOTHING, Tables, choose, fill, find_rows
-from ctq_spark.predictors.blend.lifts import Leanings
+from ctq_spark.predictors.blend.lifts import Leanings, lift
 from ctq_spark.predictors.blend.names import Names
 from ctq_spark.predictors.blend.network import Network
 from ctq_spark.predictors.blend.pages import describe, with_outlook
@@ -35,10 +36,8 @@ class Candidates(NamedTuple):
     """float32 [chunk, candidates, columns]"""
     circumstances: np.ndarray
     """float32 [chunk, circumstances], on a log scale."""
-    companions: np.ndarray
-    """int32 [chunk, candidates]: the visitor's page that each is most viewed with, or UNKNOWN."""
-    interests: np.ndarray
-    """int32 [chunk, candidates]: the visitor's interest that each fits best."""
+    topics: np.ndarray
+    """int32 [kinds of subject, chunk, candidates]: the pages and interests that a reason may speak of."""
 
 
 @dataclass(frozen=True)
@@ -86,65 +85,59 @@ class Evidence:
         self, site: Site, contexts: Contexts, rows: np.ndarray, layout: Layout, request: Request
     ) -> Iterator[Candidates]:
         """The likeliest pages that the request allows. These contexts are all in a session, or none is."""
-        if not self.dwell:
+        if len(rows) and not self.dwell:
             contexts = replace(contexts, current=_untimed(contexts.current), past=_untimed(contexts.past))
         width = max(layout.candidates, min(request.n, len(self.traits)))
-        present = contexts.page()
         step = max(CHUNK_CANDIDATES // width, 1)
         for start in range(0, len(rows), step):
-            chunk = rows[start : start + step]
-            yield self._chunk(site, contexts, chunk, present[chunk], layout, request, width)
+            yield self._chunk(site, contexts, rows[start : start + step], layout, request, width)
 
     def _chunk(
-        self,
-        site: Site,
-        contexts: Contexts,
-        rows: np.ndarray,
-        present: np.ndarray,
-        layout: Layout,
-        request: Request,
-        width: int,
+        self, site: Site, contexts: Contexts, rows: np.ndarray, layout: Layout, request: Request, width: int
     ) -> Candidates:
-        current, past, names, traits = contexts.current, contexts.past, self.names, self.traits
-        in_session = bool(contexts.lengths[rows[0]])
-        session = current.view_offsets[rows], current.view_offsets[rows + 1], current.pages
-        earlier = past.view_offsets[rows], past.view_offsets[rows + 1], past.pages
+        current, past, names, traits, tables = contexts.current, contexts.past, self.names, self.traits, self._arrays
+        in_session, following = bool(contexts.lengths[rows[0]]), rows + 1
+        session = current.view_offsets[rows], current.view_offsets[following], current.pages
+        earlier = past.view_offsets[rows], past.view_offsets[following], past.pages
+        present = current.pages[session[1] - 1] if in_session else np.full(len(rows), UNKNOWN, np.int32)
         anchors = present.copy()
         if in_session and contexts.last_names is not None:
-            for row in np.flatnonzero(present == UNKNOWN):
+            for row in (present == UNKNOWN).nonzero()[0]:
                 anchors[row] = names.nearest(site.vocabulary.names, contexts.last_names[rows[row]].as_py())
-        leanings = Leanings.of(site.segments, contexts, rows) if self.clusters else None
+        leanings = Leanings.of(site.segments, contexts, rows, in_session) if self.clusters else None
         clusters = np.zeros(len(rows), np.int64) if leanings is None else leanings.clusters
 
-        clues, about = Clues.none(len(rows)), np.zeros((len(rows), len(C)), np.float32)
+        clues = Clues.none(len(rows))
+        about = np.zeros((len(rows), len(C) + in_session * (len(SIZED) + TRAITS)), np.float32)
+        topics = np.empty((TOPICS, len(rows), width), np.int32)
+        topics.fill(UNKNOWN)
+        topics[PRESENT_PAGE] = present[:, None]
         if in_session:
             read_sessions(clues, about, *session, current.dwell, traits, names.sections)
         read_present(clues, present, anchors, *self._steps, clusters, names.order, names.places, names.sections)
-        read_pasts(
-            clues, about, *earlier, past.dwell, past.times, past.view_sessions, present, names.sections, site.now
-        )
-        find_rows(clues, self._arrays, layout.columns)
+        if past.n_views:
+            visits = past.dwell, past.times, past.view_sessions
+            read_pasts(clues, about, topics[LAST_VISITS_PAGE], *earlier, *visits, present, names.sections, site.now)
+        find_rows(clues, tables, layout.columns)
 
         pages = np.empty((len(rows), width), np.int32)
         barred = np.hstack([_padded(*session), _padded(*earlier)]) if request.exclude_seen else present.reshape(-1, 1)
-        worth = layout.weights[layout.columns] * (layout.columns >= 0)
-        choose(
-            pages, clues, self._arrays, traits, self._trending, worth, layout.outlook_weight, request.eligible, barred
-        )
+        worth = layout.worth, layout.outlook_weight
+        choose(pages, clues, tables, traits, self._trending, *worth, request.eligible, barred)
 
-        values = np.zeros((*pages.shape, len(layout.weights)), np.float32)
-        companions, row_sizes = np.full_like(pages, UNKNOWN), np.zeros((len(rows), len(F)), np.float32)
-        fill(values, companions, row_sizes, pages, clues, self._arrays, traits, names.sections, layout.columns)
+        values = np.zeros((len(rows), width, len(layout.weights)), np.float32)
+        row_sizes = np.zeros((len(rows), len(F)), np.float32)
+        fill(values, topics[COMPANION], row_sizes, pages, clues, tables, traits, names.sections, layout.columns)
         if in_session:
             names.compare(site.vocabulary.names, values, layout.columns[F.name_shared], pages, anchors, *session)
-            own_traits = traits[present] * TRAIT_SCALES * (present != UNKNOWN)[:, None]
-            about = np.concatenate([about, row_sizes[:, SIZED], own_traits], axis=1)
+            about[:, len(C) : -TRAITS] = row_sizes.take(SIZED, axis=1)
         if leanings is None:
             values[..., layout.features >= F.cluster_follows] = 1
-            interests = np.zeros_like(pages)
         else:
-            interests = leanings.lift(values, pages, row_sizes, site.segments, layout)
-        return Candidates(rows, pages, values, np.log1p(about), companions, interests)
+            hmm = site.segments.site
+            model = hmm.occupancy, hmm.support, hmm.emissions
+            lift(values, topics[INTEREST], pages, layout.columns, row_sizes, leanings, *model)
+        return Candidates(rows, pages, values, np.log1p(about, out=about), topics)
 
 
 def _untimed(histories: Histories) -> Histories:

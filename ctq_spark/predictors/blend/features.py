@@ -2,6 +2,7 @@
 
 from collections import namedtuple
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ from ctq_spark.predictors.blend.settings import BlendSettings
 from ctq_spark.predictors.reasons import Reason as R
 
 FOLLOWS, NEAR, PATHS, NO_TABLE = range(4)
+FLOOR = 1e-8
+"""The least built-in score."""
 
 
 class Feature(NamedTuple):
@@ -135,8 +138,8 @@ C = _numbered(
         *("past_views", "past_visits", "last_visit_length", "absence"),
     ],
 )
-"""The circumstances of a question. After them come the sizes of the SIZED rows, and the present page's traits."""
-SIZED = [F.follows, F.follows_hours, F.path2, F.path3]
+"""The circumstances of a question. In a session, the sizes of the SIZED rows and the present page's traits follow."""
+SIZED = (F.follows, F.follows_hours, F.path2, F.path3)
 
 
 @dataclass(frozen=True)
@@ -169,14 +172,24 @@ class Layout:
             *{"click": (0.3, 100), "visit": (1.0, 50)}[kind],
         )
 
-    def built_in(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The two terms of the built-in score: the page's outlook, and the other evidence faded with the page."""
-        outlook = self.outlook_weight * values[..., self.columns[F.outlook]] + 1e-8
-        return outlook, (values @ self.weights) * values[..., self.columns[F.alive]]
+    @cached_property
+    def worth(self) -> np.ndarray:
+        """float32 [features]: the built-in weights, with zero for a feature that is not used."""
+        return self.weights[self.columns] * (self.columns >= 0)
+
+    @cached_property
+    def outlook(self) -> int:
+        """The column of the page's outlook, and of the log of the built-in score among the inputs."""
+        return int(self.columns[F.outlook])
+
+    def built_in(self, values: np.ndarray) -> np.ndarray:
+        """The page's outlook, plus the other evidence faded with the page."""
+        evidence = (values @ self.weights) * values[..., self.columns[F.alive]]
+        return evidence + (self.outlook_weight * values[..., self.outlook] + FLOOR)
 
     def inputs(self, values: np.ndarray) -> np.ndarray:
-        """What the network sees. The log of the built-in score takes the column of the outlook, which is part of it."""
+        """What the network sees. The built-in score takes the place of the outlook, which is part of it."""
         inputs = values * self.scales
         inputs += 1
-        inputs[..., self.columns[F.outlook]] = np.add(*self.built_in(values))
+        inputs[..., self.outlook] = self.built_in(values)
         return np.log(inputs, out=inputs)

@@ -16,6 +16,7 @@ TABLE_OF = np.array([feature.table for feature in FEATURES])
 SPAN_OF = np.array([feature.span for feature in FEATURES])
 BY_SECTION = np.array([feature.by_section for feature in FEATURES])
 
+SECTION_FEATURES = np.flatnonzero(BY_SECTION)
 
 Tables = tuple[tuple[np.ndarray, ...], ...]
 """The keys, offsets, pages, weights and totals of each table."""
@@ -145,41 +146,45 @@ def fill(
     """
     sizes, numbers, weights = clues
     width = chosen.shape[1]
-    # For each page, and then each section, the first candidate that it stands for; `others` links a section's rest.
-    # Both count from 1.
-    firsts = np.zeros((2, len(traits)), np.int32)
-    others = np.zeros((2, width), np.int32)
-    strongest = np.empty(width, np.float32)
+    # For each page, and then each section, a row of `found`. Row 0 takes what is about no candidate, and so spares
+    # the inner loop a branch that could not be predicted.
+    homes = np.zeros((2, len(traits)), np.int32)
+    found = np.empty((width + 1, values.shape[2]), np.float32)
+    strongest = np.empty(width + 1, np.float32)
+    section_columns = [columns[feature] for feature in SECTION_FEATURES if columns[feature] >= 0]
     for context in range(len(sizes)):
+        found.fill(0)
+        strongest.fill(0)
+        strongest[0] = np.inf
         for slot in range(width):
             page = chosen[context, slot]
             if page != UNKNOWN:
-                others[1, slot], strongest[slot] = firsts[1, sections[page]], 0
-                firsts[0, page] = firsts[1, sections[page]] = slot + 1
-                for trait in range(TRAITS):
-                    if columns[trait] >= 0:
-                        values[context, slot, columns[trait]] = traits[page, trait]
+                homes[0, page] = homes[1, sections[page]] = slot + 1
         for clue in range(sizes[context]):
             feature, key, source = numbers[context, clue, 0], numbers[context, clue, 1], numbers[context, clue, 2]
             level, weight = np.int64(BY_SECTION[feature]), weights[context, clue]
             if TABLE_OF[feature] == NO_TABLE:
-                slot = firsts[level, key] - 1
-                while slot >= 0:
-                    values[context, slot, columns[feature]] += weight
-                    slot = others[level, slot] - 1
+                found[homes[level, key], columns[feature]] += weight
                 continue
             _, offsets, pages, amounts, totals = tables[TABLE_OF[feature]]
             for part in range(SPAN_OF[feature]):
                 row_sizes[context, feature + part] = totals[key, part]
-            for entry in range(offsets[key], offsets[key + 1]):
-                slot = firsts[level, np.uint32(pages[np.uint64(entry)])] - 1
-                while slot >= 0:
-                    for part in range(SPAN_OF[feature]):
-                        if columns[feature + part] >= 0:
-                            share = weight * amounts[entry, part] / (totals[key, part] + np.float32(SMOOTHING))
-                            values[context, slot, columns[feature + part]] += share
-                            if source != UNKNOWN and share > strongest[slot]:
-                                strongest[slot], companions[context, slot] = share, source
-                    slot = others[level, slot] - 1
+                column, factor = columns[feature + part], weight / (totals[key, part] + np.float32(SMOOTHING))
+                for entry in range(offsets[key], offsets[key + 1] if column >= 0 else 0):
+                    share = factor * amounts[np.uint64(entry), part]
+                    slot = np.uint32(homes[level, np.uint32(pages[np.uint64(entry)])])
+                    found[slot, column] += share
+                    if source != UNKNOWN and share > strongest[slot]:
+                        strongest[slot], companions[context, slot - 1] = share, source
+        for slot in range(width):
+            page = chosen[context, slot]
+            if page != UNKNOWN:
+                for column in range(found.shape[1]):
+                    values[context, slot, column] = found[slot + 1, column]
+                for column in section_columns:
+                    values[context, slot, column] = found[homes[1, sections[page]], column]
+                for trait in range(TRAITS):
+                    if columns[trait] >= 0:
+                        values[context, slot, columns[trait]] = traits[page, trait]
         for page in chosen[context]:
-            firsts[0, page] = firsts[1, sections[page]] = 0
+            homes[0, page] = homes[1, sections[page]] = 0

@@ -6,7 +6,7 @@ from ctq_spark.core.histories import UNKNOWN
 from ctq_spark.core.ragged import owners, spans
 from ctq_spark.predictors.base import Questions
 from ctq_spark.predictors.blend.evidence import Candidates
-from ctq_spark.predictors.blend.features import F, Layout
+from ctq_spark.predictors.blend.features import Layout
 from ctq_spark.predictors.blend.network import ABSENT, Lessons
 
 STRATA = 20
@@ -23,7 +23,7 @@ def lessons_of(found: Candidates, questions: Questions, layout: Layout, rng: np.
     width = found.pages.shape[1]
     edges = np.arange(STRATA + 1) + ((width - STRATA) * np.linspace(0, 1, STRATA + 1) ** 4).astype(int)
     sizes = np.diff(edges)
-    order = np.argsort(-np.add(*layout.built_in(found.values)), axis=1)
+    order = np.argsort(-layout.built_in(found.values), axis=1)
     ordered = np.take_along_axis(found.pages, order, axis=1)
 
     starts, stops = questions.offsets[found.rows], questions.offsets[found.rows + 1]
@@ -37,6 +37,6 @@ def lessons_of(found: Candidates, questions: Questions, layout: Layout, rng: np.
     picks[:, 0] = place
     slots = asked[:, None], order[asked[:, None], picks]
     inputs = layout.inputs(found.values[slots])
-    scores = inputs[..., layout.columns[F.outlook]] + np.log(np.repeat(sizes, sizes), dtype=np.float32)[picks]
+    scores = inputs[..., layout.outlook] + np.log(np.repeat(sizes, sizes), dtype=np.float32)[picks]
     weights = (1 / np.diff(offsets)[asked]).astype(np.float32)
     return Lessons(inputs, found.circumstances[asked], np.where(found.pages[slots] >= 0, scores, ABSENT), weights)

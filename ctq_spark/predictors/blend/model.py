@@ -10,15 +10,14 @@ from ctq_spark.core.histories import UNKNOWN
 from ctq_spark.core.ragged import offsets_of
 from ctq_spark.predictors.base import Contexts, Count, Predictor, Questions, Request, Scored, Site, Training
 from ctq_spark.predictors.blend.counts import blend_counts
-from ctq_spark.predictors.blend.credit import Credit
+from ctq_spark.predictors.blend.credit import best_slots, credit, write_lists
 from ctq_spark.predictors.blend.evidence import Candidates, Evidence
 from ctq_spark.predictors.blend.features import F, Layout
 from ctq_spark.predictors.blend.folds import Fold, folds_of
 from ctq_spark.predictors.blend.lessons import lessons_of
 from ctq_spark.predictors.blend.names import Names
-from ctq_spark.predictors.blend.network import ABSENT, Network, Shape, fit_network, softmax
+from ctq_spark.predictors.blend.network import Network, Shape, fit_network
 from ctq_spark.predictors.blend.pages import forecast_lessons, standings
-from ctq_spark.predictors.reasons import Reason
 
 if TYPE_CHECKING:
     from ctq_spark.predictors.settings import PredictorSettings
@@ -26,14 +25,6 @@ if TYPE_CHECKING:
 FORECAST_SHAPE = Shape(16, 8, steps=500)
 CLICK_SHAPE = Shape(48, 16, steps=2500)
 VISIT_SHAPE = Shape(24, 8, steps=1000)
-
-ABOUT_PRESENT_PAGE = np.isin(
-    np.arange(len(Reason)),
-    [
-        *(Reason.FOLLOWS, Reason.FOLLOWS_PATH, Reason.TWO_STEPS),
-        *(Reason.SAME_SECTION, Reason.SIMILAR_NAME),
-    ],
-)
 
 
 @dataclass(frozen=True)
@@ -45,10 +36,6 @@ class Ranker:
     """None keeps the built-in score."""
     coverage: float = 0.8
     """The share of answers that are among the candidates, and so the probability that they have to share."""
-
-    @cached_property
-    def credit(self) -> Credit:
-        return Credit.of(self.layout)
 
     def fitted(self, folds: list[Fold], in_session: bool, shape: Shape) -> "Ranker":
         rng, lessons, asked = np.random.default_rng(0), [], 0
@@ -63,20 +50,18 @@ class Ranker:
 
     def best(self, found: Candidates, n: int, precedence: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """[contexts, n]: the slots of the best candidates, their probabilities and their reasons."""
-        inputs = self.layout.inputs(found.values)
-        logits = inputs[..., self.layout.columns[F.outlook]]
-        if self.network is not None:
-            logits = logits + self.network(inputs, found.circumstances)
-        real = found.pages != UNKNOWN
-        chances = (softmax(np.where(real, logits, ABSENT)) * self.coverage + 1e-30) * real
-        # The bits of a positive float order as the float does, so one integer sorts by chance and then by precedence.
-        slots = np.argsort(precedence[found.pages] - (chances.view(np.int32).astype(np.int64) << 32), axis=1)[:, :n]
-        chosen = np.arange(len(slots))[:, None], slots
-
-        usual = (real / np.maximum(real.sum(axis=1, keepdims=True), 1)).astype(np.float32)[:, None] @ inputs
-        values, inputs = found.values[chosen], inputs[chosen]
-        slopes = np.zeros_like(inputs) if self.network is None else self.network.slopes(inputs, found.circumstances)
-        return slots, chances[chosen], self.credit.best(values, self.credit.shares(values, inputs, usual, slopes))
+        layout = self.layout
+        inputs = layout.inputs(found.values)
+        if self.network is None:
+            slots, shares = best_slots(inputs[..., layout.outlook].copy(), found.pages, precedence, n)
+            slopes = np.zeros((*slots.shape, len(layout.features)), np.float32)
+        else:
+            correction, lower, upper = self.network(inputs, found.circumstances)
+            slots, shares = best_slots(inputs[..., layout.outlook] + correction, found.pages, precedence, n)
+            chosen = np.arange(len(slots))[:, None], slots
+            slopes = self.network.slopes(lower[chosen], upper[chosen])
+        terms = layout.features, layout.weights, layout.outlook, layout.outlook_weight
+        return slots, shares * self.coverage, credit(slots, found.pages, found.values, inputs, slopes, *terms)
 
 
 @dataclass(frozen=True)
@@ -121,20 +106,11 @@ class Blend(Predictor):
 
     def score(self, site: Site, contexts: Contexts, request: Request) -> Scored:
         shape = len(contexts), min(request.n, len(request.eligible))
-        pages, scores = np.empty(shape, np.int32), np.empty(shape)
-        reasons, subjects = np.empty(shape, np.int8), np.empty(shape, np.int32)
-        present, past = contexts.page(), contexts.past
-        left_at = np.append(past.pages, np.int32(UNKNOWN))[past.view_offsets[1:] - 1]
-        for ranker, asking in ((self.clicks, contexts.lengths > 0), (self.visits, contexts.lengths == 0)):
-            for found in self.evidence.candidates(site, contexts, np.flatnonzero(asking), ranker.layout, request):
-                rows = found.rows
-                slots, scores[rows], why = ranker.best(found, shape[1], self.precedence)
-                chosen = np.arange(len(rows))[:, None], slots
-                pages[rows] = listed = found.pages[chosen]
-                reasons[rows] = np.where(why == Reason.POPULAR, self._standings[listed], why)
-                subject = np.where(ABOUT_PRESENT_PAGE[why], present[rows, None], UNKNOWN)
-                subject = np.where(why == Reason.NEXT_VISIT, left_at[rows, None], subject)
-                subject = np.where(why == Reason.VIEWED_WITH, found.companions[chosen], subject)
-                subjects[rows] = np.where(why == Reason.INTEREST, found.interests[chosen], subject)
-        kept = pages != UNKNOWN
-        return Scored(offsets_of(kept.sum(axis=1)), pages[kept], scores[kept], reasons[kept], subjects[kept])
+        lists = np.empty(shape, np.int32), np.empty(shape), np.empty(shape, np.int8), np.empty(shape, np.int32)
+        in_session = contexts.lengths > 0
+        for ranker, asking in ((self.clicks, in_session), (self.visits, ~in_session)):
+            for found in self.evidence.candidates(site, contexts, asking.nonzero()[0], ranker.layout, request):
+                best = ranker.best(found, shape[1], self.precedence)
+                write_lists(lists, found.rows, *best, found.pages, found.topics, self._standings)
+        kept = lists[0] != UNKNOWN
+        return Scored(offsets_of(kept.sum(axis=1)), *(column[kept] for column in lists))

@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+
+from ctq_spark.core.jit import kernel
 
 BATCH = 128
 RATE = 5e-3
@@ -55,31 +58,30 @@ class Network:
 
     def _layers(self, features: np.ndarray, shift: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         lower = features @ self.first
-        lower += shift
-        upper = np.maximum(lower, 0, out=lower) @ self.second
-        upper += self.second_bias
-        return lower, np.maximum(upper, 0, out=upper)
+        _rectify(lower.reshape(len(shift), -1, len(self.first_bias)), shift)
+        upper = lower @ self.second
+        _rectify(upper.reshape(1, -1, len(self.second_bias)), self.second_bias.reshape(1, -1))
+        return lower, upper
 
-    def _shift(self, circumstances: np.ndarray) -> np.ndarray:
-        return circumstances[:, None] @ self.gate + self.first_bias
+    def __call__(self, features: np.ndarray, circumstances: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The correction [questions, candidates], and the output of each hidden layer."""
+        lower, upper = self._layers(features, (circumstances[:, None] @ self.gate)[:, 0] + self.first_bias)
+        return features @ self.skip + upper @ self.out, lower, upper
 
-    def __call__(self, features: np.ndarray, circumstances: np.ndarray) -> np.ndarray:
-        """[questions, candidates]: the correction."""
-        return features @ self.skip + self._layers(features, self._shift(circumstances))[1] @ self.out
+    @cached_property
+    def _backward(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.ascontiguousarray((self.second * self.out).T), np.ascontiguousarray(self.first.T)
 
-    def slopes(self, features: np.ndarray, circumstances: np.ndarray) -> np.ndarray:
-        """[questions, candidates, features]: the derivative of the correction by each feature."""
-        lower, upper = self._layers(features, self._shift(circumstances))
-        back = np.sign(upper) @ (self.second * self.out).T
-        back *= lower > 0
-        return back @ self.first.T + self.skip
+    def slopes(self, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+        """[questions, candidates, features]: the derivative of the correction, where the layers gave these outputs."""
+        to_lower, to_features = self._backward
+        return (np.sign(upper) @ to_lower * np.sign(lower)) @ to_features + self.skip
 
     def gradient(self, lessons: Lessons) -> np.ndarray:
         """Of the mean cross-entropy, by all the weights laid end to end."""
         questions, candidates, width = lessons.features.shape
         features = lessons.features.reshape(-1, width)
-        shift = np.repeat(lessons.circumstances @ self.gate + self.first_bias, candidates, axis=0)
-        lower, upper = self._layers(features, shift)
+        lower, upper = self._layers(features, lessons.circumstances @ self.gate + self.first_bias)
         errors = softmax((features @ self.skip + upper @ self.out).reshape(questions, -1) + lessons.offsets)
         errors[:, 0] -= 1
         errors = (errors * (lessons.weights / questions)[:, None]).ravel()
@@ -97,6 +99,16 @@ class Network:
             errors @ upper,
         )
         return np.concatenate(parts, axis=None)
+
+
+@kernel
+def _rectify(sums: np.ndarray, shifts: np.ndarray) -> None:
+    """Shifts `sums` [questions, candidates, units] by its question's row, and cuts it off at zero, in one pass."""
+    for question in range(sums.shape[0]):
+        for candidate in range(sums.shape[1]):
+            for unit in range(sums.shape[2]):
+                value = sums[question, candidate, unit] + shifts[question, unit]
+                sums[question, candidate, unit] = value if value > 0 else np.float32(0)
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:

@@ -62,7 +62,7 @@ def with_outlook(traits: np.ndarray, forecast: Network | None) -> np.ndarray:
     """The traits with each page's expected share of the coming views, and that share over its share so far."""
     inputs, logits = _inputs(traits)
     if forecast is not None:
-        logits += forecast(inputs[None], np.zeros((1, 1), np.float32))[0]
+        logits += forecast(inputs[None], np.zeros((1, 1), np.float32))[0][0]
     traits = traits.copy()
     traits[:, F.outlook] = softmax(np.where(traits[:, F.views] > 0, logits, ABSENT))
     traits[:, F.alive] = np.minimum(traits[:, F.outlook] / (traits[:, F.views_slow] + 1e-9), 1.5)
