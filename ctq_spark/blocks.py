@@ -45,5 +45,8 @@ def loaded(batches: Iterable[pa.RecordBatch]) -> Iterator[Any]:
 
 def expanded(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """The rows of the tables that were packed into these rows."""
-    for block in buffers(batches):
-        yield from unpack(block).to_batches()
+    return batches_of(map(unpack, buffers(batches)))
+
+
+def batches_of(tables: Iterable[pa.Table]) -> Iterator[pa.RecordBatch]:
+    return (batch for table in tables for batch in table.to_batches())

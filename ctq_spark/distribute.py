@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import pyarrow as pa
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 
 from ctq_spark.blocks import BLOCK_SCHEMA, block_row, dump, loaded
 
@@ -27,11 +28,14 @@ def cores(spark: SparkSession) -> int:
 
 @contextmanager
 def fitted(spark: SparkSession) -> Iterator[None]:
-    """For the length of a job, Delta's housekeeping is sized to tables of thousands of files, unless the user chose."""
+    """For the length of a job, Spark and Delta are set up for its tables, wherever the user has not chosen."""
     wanted = {
         # VACUUM lists a table in 10,000 tasks by default, and every read replays the log in 50.
         "spark.sql.sources.parallelPartitionDiscovery.parallelism": str(cores(spark)),
         "spark.databricks.delta.snapshotPartitions": "1",
+        # With a file open for each day, a task need not sort its rows by day.
+        "spark.sql.maxConcurrentOutputFileWriters": "64",
+        "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
     }
     changed = []
     for key, value in wanted.items():
@@ -51,6 +55,14 @@ def tasks_for(spark: SparkSession, size: int, per_task: int) -> int:
     """Enough tasks for none to exceed `per_task`, in whole waves, but none with under a tenth of that."""
     width = cores(spark)
     return max(1, min(ceil(10 * size / per_task), width * ceil(size / (per_task * width))))
+
+
+def partition_keys(spark: SparkSession, partitions: int) -> list[int]:
+    """Numbers that `repartition` sends each to a partition of its own, so that no task gets two shares."""
+    if partitions == 1:
+        return [0]
+    homes = spark.range(0, 64 * partitions, 1, 1).groupBy(F.pmod(F.hash("id"), partitions))
+    return sorted(row["key"] for row in homes.agg(F.min("id").alias("key")).collect())
 
 
 def for_each(

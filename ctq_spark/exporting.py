@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 from ctq_spark.errors import UserError
 from ctq_spark.publishing import COPIES
 from ctq_spark.store.lake import Lake, each, sql_texts
-from ctq_spark.store.location import absolute, for_hadoop
+from ctq_spark.store.location import absolute, for_hadoop, names_in
 from ctq_spark.store.runs import Record
 from ctq_spark.store.visitors import WRITE_OPTIONS
 
@@ -21,6 +21,9 @@ def export(lake: Lake, record: Record, folder: str) -> str:
     target = Lake(lake.spark, absolute(folder))
     if target.exists("page_views"):
         raise UserError(f"{folder} is the output of a job. Give --to a folder of its own.")
+    target.claim([*MODEL_TABLES, "published"])
+    if names_in(f"{target.where}/lists") and not target.exists("published"):
+        raise UserError(f"{folder}/lists holds files that no export wrote. Give --to a folder of its own.")
     lake.state.write(COPIES, lake.state.read(COPIES, {}) | {target.where: "export"})
     with target.state.lease():
         # The run before stays, for recommenders that have yet to move on.

@@ -1,5 +1,6 @@
 """The job and its stages. The command line, Airflow and notebooks all call these."""
 
+import datetime as dt
 import json
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -14,13 +15,18 @@ from ctq_spark.distribute import fitted
 from ctq_spark.errors import UserError
 from ctq_spark.evaluation import stage as evaluation
 from ctq_spark.ingest import stage as ingestion
+from ctq_spark.ingest.storing import Pending
 from ctq_spark.predictors.base import Predictor, Site
 from ctq_spark.report.page import write_report
 from ctq_spark.store.lake import Lake
 from ctq_spark.store.runs import Ingest, Record, Run
+from ctq_spark.store.schemas import TABLES
 from ctq_spark.terminal import Stages, console, note
 from ctq_spark.training import stage as training
 from ctq_spark.training.checks import refuse
+
+NIGHT_UNFINISHED = "night-unfinished"
+"""The note that lets a retry finish a night that failed after its lists were out."""
 
 
 @dataclass(frozen=True)
@@ -36,8 +42,10 @@ def run(spark: SparkSession, config: Config, events: DataFrame | None = None) ->
     with _holding(spark, config) as job:
         _ingest(job, events)
         trained, models = _train(job)
+        job.lake.state.write(NIGHT_UNFINISHED, True)
         _publish(job, trained, models)
         _report(job)
+        job.lake.state.remove(NIGHT_UNFINISHED)
         return trained
 
 
@@ -50,20 +58,16 @@ def ingest(spark: SparkSession, config: Config, events: DataFrame | None = None)
 def train(spark: SparkSession, config: Config) -> Run:
     """Fit, check and store a run's models. Nothing is published."""
     with _holding(spark, config, needs="ingests") as job:
-        if job.lake.state.read(ingestion.PENDING):
+        if Pending.read(job.lake.state).days:
             raise UserError(f"The last ingest into {job.lake.where} was cut short. Run `ctq ingest` again first.")
         return _train(job)[0]
 
 
 def recommend(spark: SparkSession, config: Config, table: str | None = None) -> Run:
-    """Publish the newest run, or that of `config.date`. With `table`, write the visitors' lists there instead."""
+    """Publish the run just trained, or that of `config.date`. With `table`, write the visitors' lists there instead."""
     with _holding(spark, config, needs="runs") as job:
-        runs = [run for run in job.record.runs if config.date in (None, run.date)]
-        if not runs:
-            raise UserError(f"{job.lake.where} holds no run of {config.date}. Run `ctq train` with that date first.")
-        chosen = max(runs, key=lambda run: (run.date, run.finished))
+        chosen = _run_to_list(job.record, config.date, prefer_published=bool(table))
         if table:
-            chosen = (None if config.date else job.record.published) or chosen
             address = publishing.write_elsewhere(job.lake, job.record, chosen, config, table, job.stages)
             console.print(f"Wrote the lists of run {chosen.run_id} to {address}.")
         else:
@@ -116,6 +120,7 @@ def _holding(spark: SparkSession, config: Config, needs: str | None = None) -> I
     lake = Lake(spark, config.output, config.state)
     if needs and not lake.exists(needs):
         raise UserError(f"{lake.where} has no table {needs}. Check the output, or run `ctq run` first.")
+    lake.claim(TABLES)
     with lake.state.lease(), fitted(spark):
         record = Record(lake)
         record.check_format()
@@ -135,15 +140,27 @@ def _train(job: _Job) -> tuple[Run, tuple[Site, Predictor]]:
     return trained, (site, model)
 
 
+def _run_to_list(record: Record, date: dt.date | None, prefer_published: bool) -> Run:
+    """With no date, a run that was passed over by a rollback stays passed over."""
+    runs = [run for run in record.runs if date in (None, run.date)]
+    if not runs:
+        raise UserError(f"{record.tables.where} holds no run of {date}. Run `ctq train` with that date first.")
+    if record.published and not date:
+        since = record.publications[-1].finished
+        runs = [record.published, *(run for run in runs if run.finished > since and not prefer_published)]
+    return max(runs, key=lambda run: (run.date, run.finished))
+
+
 def _check_news(job: _Job) -> None:
     """A night with no new views is no good night, unless the user asks for a day or has changed a setting."""
     published, config = job.record.published, job.config
-    if published is None or config.force or config.date or job.lake.state.recovered:
+    if published is None or config.force or config.date or job.lake.state.read(NIGHT_UNFINISHED):
         return
     asked = (job.record.ingests[-1].data_version, training.learning_settings(config.model_dump(mode="json")))
     for publication in job.record.publications:
         done = job.record.run(publication.run_id)
-        if (done.data_version, training.learning_settings(json.loads(done.settings))) == asked:
+        same = (done.data_version, training.learning_settings(json.loads(done.settings))) == asked
+        if same and done.date >= done.newest:
             raise refuse(f"No new page views since run {done.run_id}. Has the log feed stopped?", published)
 
 

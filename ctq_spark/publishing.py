@@ -16,7 +16,7 @@ from ctq_spark.errors import UserError
 from ctq_spark.ingest.pages import matches
 from ctq_spark.ingest.settings import PageSettings
 from ctq_spark.predictors.base import Predictor, Request, Site
-from ctq_spark.serving import Lister, list_schema
+from ctq_spark.serving import Lister, item_schema, list_schema
 from ctq_spark.settings import RecommendSettings
 from ctq_spark.store.lake import Lake, together
 from ctq_spark.store.location import absolute, may_be_table
@@ -40,7 +40,7 @@ def publish(
         public = np.flatnonzero(lister.site.vocabulary.public)
         shares = np.array_split(public, tasks_for(lake.spark, len(public), PAGES_PER_TASK))
         next_pages = for_each(lake.spark, shares, lister.for_pages, list_schema("page", "next_page"))
-        default_pages = lake.spark.createDataFrame(pa.table(lister.for_anyone())).coalesce(1)
+        default_pages = lake.spark.createDataFrame(pa.table(lister.for_anyone()), item_schema("page")).coalesce(1)
         together(
             partial(lake.replace, "recommendations", _visitor_lists(lake, run, lister)),
             partial(lake.replace, "next_pages", _stamped(next_pages, run)),
@@ -58,6 +58,7 @@ def write_elsewhere(lake: Lake, record: Record, run: Run, config: Config, table:
     table = table if may_be_table(table) else absolute(table)
     if lake.address(table) in map(lake.address, TABLES):
         raise UserError(f"{table} is one of the job's own tables. Choose another name for --table.")
+    lake.claim([table])
     copies = lake.state.read(COPIES, {})
     if lake.exists(table) and table not in copies:
         raise UserError(f"{table} exists, and `ctq recommend` did not write it. Choose another name for --table.")

@@ -16,8 +16,12 @@ from ctq_spark.store.visitors import next_visit_contexts
 ITEMS_AT_ONCE = 100_000
 
 
+def item_schema(item: str) -> str:
+    return f"rank int, {item} string, score double, reason string"
+
+
 def list_schema(owner: str, item: str) -> str:
-    return f"{owner} string, rank int, {item} string, score double, reason string"
+    return f"{owner} string, {item_schema(item)}"
 
 
 def new_visitors(site: Site, current: Histories, names: pa.StringArray | None = None) -> Contexts:

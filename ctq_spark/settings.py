@@ -58,6 +58,6 @@ class CheckSettings(Section):
 
 class KeepSettings(Section):
     runs: int = Field(7, ge=1)
-    """The newest runs to keep, beside the published one."""
+    """How many of the runs with the newest dates to keep, beside the published one and the last backfill."""
     days: int = Field(90, ge=1, le=36600)
     """Days of page views and sessions to keep, ending on the published run's date."""

@@ -4,6 +4,7 @@ import datetime as dt
 
 from ctq_spark.config import Config
 from ctq_spark.ingest.sessions import midnight
+from ctq_spark.settings import KeepSettings
 from ctq_spark.store.lake import Lake, each, sql_texts, sql_time
 from ctq_spark.store.runs import Record, now
 from ctq_spark.store.schemas import TABLES
@@ -21,7 +22,10 @@ UNFINISHED = "unfinished-runs"
 def tidy(lake: Lake, record: Record, config: Config) -> None:
     """Drop what has expired and, once a week of runs, merge small files and remove unused ones."""
     published = record.publications[-1]
-    kept = {run.run_id for run in record.runs[-config.keep.runs :]} | {published.run_id}
+    # A command that was not given the nightly settings must not fall back to a shorter retention.
+    keep = KeepSettings(**record.runs[-1].section("keep") | config.keep.model_dump(exclude_unset=True))
+    newest = sorted(record.runs, key=lambda run: (run.date, run.finished))[-keep.runs :]
+    kept = {run.run_id for run in (*newest, record.runs[-1])} | {published.run_id}
     if len(kept) < len(record.runs) or lake.state.read(UNFINISHED):
         # The record goes first, so that no listed run ever lacks its models.
         for tables in (["published"], ["runs"], RUN_TABLES):
@@ -29,13 +33,13 @@ def tidy(lake: Lake, record: Record, config: Config) -> None:
         record.runs[:] = [run for run in record.runs if run.run_id in kept]
         lake.state.remove(UNFINISHED)
 
-    first_day = published.date - dt.timedelta(days=config.keep.days - 1)
+    first_day = published.date - dt.timedelta(days=keep.days - 1)
     if record.runs[-1].oldest < first_day:
         each(lambda table: lake.delete(table, f"date < DATE '{first_day}'"), ["page_views", "sessions"])
 
     waited = lake.state.read(SWEPT, 0) + 1
     if waited >= SWEEP_EVERY:
-        sweep(lake, record, first_day, config.keep.days)
+        sweep(lake, record, first_day, keep.days)
     lake.state.write(SWEPT, waited % SWEEP_EVERY)
 
 

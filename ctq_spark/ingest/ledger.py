@@ -6,12 +6,15 @@ The ledger only saves work. A view that is read again for any reason is still st
 import hashlib
 import json
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ctq_spark.config import Config
 from ctq_spark.ingest.account import Mark
 from ctq_spark.ingest.files import InputFile
 from ctq_spark.ingest.probe import Probe
+
+if TYPE_CHECKING:
+    from ctq_spark.ingest.plan import Plan
 
 LEDGER_COLUMNS = ["ingest_id", "file", "size", "modified", "source", "end", "check", "open", "rules"]
 
@@ -27,20 +30,31 @@ def rules_digest(config: Config) -> str:
 
 class Ledger:
     def __init__(self, rows: Sequence[dict[str, Any]], rules: str, from_start: bool = False) -> None:
-        """`rows` are those of `sources`. What was read under other rules counts as unread, as all does `from_start`."""
-        # A table is known by its name, and a file by its content. The newest reading of each says which rules hold.
-        named = [(row["file"] if row["size"] is None else row["source"], row) for row in rows]
-        in_force = {name: row["rules"] for name, row in sorted(named, key=lambda pair: pair[1]["ingest_id"])}
+        """`rows` are those of `sources`, oldest first. What was read under other rules counts as unread."""
+        # A table is known by its name, and a file by its content. The last reading of each says which rules hold.
+        named = [
+            (row["file"] if row["size"] is None else row["source"], row) for row in rows if row["source"] is not None
+        ]
+        in_force = {name: row["rules"] for name, row in named}
         current = [row for name, row in named if row["rules"] == in_force[name] == rules]
-        outdated = [row for name, row in named if in_force[name] != rules]
-        self.outdated_sources = {row["source"] for row in outdated}
-        self.outdated_tables = {row["file"] for row in outdated if row["size"] is None}
+        self.rules = rules
+        self.outdated: set[str | int] = {name for name, made_under in in_force.items() if made_under != rules}
         self.open_sources = {row["source"] for row in current if row["open"]}
         self._from_start = from_start
         self._files = {(row["file"], row["size"], row["modified"]) for row in current}
         self._contents = {(row["source"], row["size"], row["modified"]) for row in current}
         ended = sorted((row for row in current if row["end"] is not None), key=lambda row: row["end"])
         self._marks = {row["source"]: Mark(row["end"], row["check"]) for row in ended}
+
+    def begun(self, plan: "Plan") -> list[dict[str, Any]]:
+        """Rows that say only that some of each origin may be stored, and under which rules."""
+        rows = []
+        for origin in plan.origins:
+            is_file = origin.number in plan.probes
+            rules = "mixed" if (origin.source if is_file else origin.name) in self.outdated else self.rules
+            known = {"file": origin.name, "source": origin.source, "size": -1 if is_file else None}
+            rows.append(dict.fromkeys(LEDGER_COLUMNS) | known | {"open": True, "rules": rules})
+        return rows
 
     def has_file(self, file: InputFile) -> bool:
         return not self._from_start and (file.uri, file.size, str(file.modified)) in self._files

@@ -1,16 +1,28 @@
 """From the page views of whole visitors to their sessions."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pandas.util import hash_array
 
-from ctq_spark.core.ragged import run_offsets, run_starts
+from ctq_spark.core.ragged import offsets_of, run_offsets, run_starts
 from ctq_spark.settings import SessionSettings
 
 SECOND = 1_000_000
 DAY = 86_400 * SECOND
+VIEW_COLUMNS = pa.schema(
+    {
+        "visitor": pa.string(),
+        "time": pa.timestamp("us", "UTC"),
+        "page": pa.string(),
+        "referrer": pa.string(),
+        "source": pa.int64(),
+        "position": pa.int64(),
+    }
+)
 
 
 class Sessions(NamedTuple):
@@ -21,8 +33,19 @@ class Sessions(NamedTuple):
     """And how many views it had."""
 
 
+def by_visitor(views: pa.Table, parts: int) -> list[pa.Table]:
+    """The views in so many parts, where a visitor's part follows from their id alone."""
+    views = views.combine_chunks()
+    visitors = pc.dictionary_encode(views["visitor"].chunk(0))
+    hashes = hash_array(visitors.dictionary.to_numpy(zero_copy_only=False), categorize=False)
+    homes = (hashes % parts).astype(np.uint16)[visitors.indices.to_numpy()]
+    views = views.take(np.argsort(homes, kind="stable"))
+    return [views[start:stop] for start, stop in pairwise(offsets_of(np.bincount(homes, minlength=parts)))]
+
+
 def sessionise(views: pa.Table, settings: SessionSettings) -> Sessions:
     """The sessions of views with a visitor, time, page, referrer, source and position, given in any order."""
+    views = views.combine_chunks()
     visitors = _codes(views["visitor"])
     times = views["time"].cast(pa.int64()).to_numpy()
     order = _in_order(visitors, times, views)
@@ -56,8 +79,15 @@ def _codes(texts: pa.ChunkedArray) -> np.ndarray:
 
 def _in_order(visitors: np.ndarray, times: np.ndarray, views: pa.Table) -> np.ndarray:
     """By visitor and time. Views at one time keep their order in the file."""
-    keys = pa.table({"visitor": visitors, "time": times, "source": views["source"], "position": views["position"]})
-    return pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]).to_numpy().astype(np.int64)
+    # Logs are nearly in order of time, which a merge sort turns to account. Only the few ties need the other keys.
+    order = np.argsort(times, kind="stable")
+    order = order[np.sort(visitors[order].astype(np.int64) << 32 | np.arange(len(order))) & 0xFFFFFFFF]
+    starts = run_starts(visitors[order], times[order])
+    tied = np.flatnonzero(~(starts & np.roll(starts, -1)))
+    rows = order[tied]
+    places = (views[name].to_numpy()[rows] for name in ("position", "source"))
+    order[tied] = rows[np.lexsort((*places, np.cumsum(starts)[tied]))]
+    return order
 
 
 def _excess(

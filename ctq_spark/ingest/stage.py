@@ -12,6 +12,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from ctq_spark.blocks import batches_of
 from ctq_spark.config import Config
 from ctq_spark.distribute import collect, tasks_for
 from ctq_spark.errors import UserError
@@ -22,17 +23,15 @@ from ctq_spark.ingest.pages import namer
 from ctq_spark.ingest.plan import plan_ingest, read_plan
 from ctq_spark.ingest.reader import Rules
 from ctq_spark.ingest.reading import Reading
-from ctq_spark.ingest.repeats import without_repeats
-from ctq_spark.ingest.sessions import ONE_DAY, VIEWS_PER_TASK, rebuild_sessions
-from ctq_spark.store.lake import Lake, sql_dates, sql_numbers, sql_texts, together
+from ctq_spark.ingest.sessions import ONE_DAY, VIEWS_PER_TASK, Views, rebuild_sessions
+from ctq_spark.ingest.storing import Pending, store_views, views_by_day
+from ctq_spark.store.lake import Lake, together
 from ctq_spark.store.runs import Ingest, Record, new_id, now
 from ctq_spark.store.schemas import FORMAT_VERSION, TABLES
 from ctq_spark.store.state import KEY_VARIABLE
 from ctq_spark.terminal import Stages
 
 REPEATED = "repeat of a stored view"
-PENDING = "pending-days"
-"""The note of the days whose views an ingest is changing. After a crash it says which sessions to rebuild."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,9 @@ def ingest(lake: Lake, record: Record, config: Config, stages: Stages, events: D
     with ExitStack() as stack:
         with stages("Reading the input"):
             horizon, needs_expired = _horizon(record, config)
-            ledger = Ledger(lake.records("sources", LEDGER_COLUMNS), rules, from_start=needs_expired)
+            pending = Pending.read(lake.state)
+            sources = sorted(lake.records("sources", LEDGER_COLUMNS), key=lambda row: row["ingest_id"])
+            ledger = Ledger(sources + pending.sources, rules, from_start=needs_expired)
             plan = plan_ingest(lake.spark, config.input, events, ledger, None if lake.named else lake.where)
             erased = pa.array([row["digest"] for row in lake.records("forgotten")], pa.string())
             barred = staging.Barred(key, erased, horizon)
@@ -66,25 +67,28 @@ def ingest(lake: Lake, record: Record, config: Config, stages: Stages, events: D
             chosen_host = config.pages.main_host and namer(config.pages).host(config.pages.main_host)
             main_host = chosen_host or (last and last.main_host) or _commonest(reading.total.hosts)
             own_host = main_host or (last and last.referrer_host) or _commonest(reading.sum("linking_hosts"))
-            pending = {dt.date.fromisoformat(day) for day in lake.state.read(PENDING, [])}
-            views = _view_rows(staged, reading, main_host, own_host)
-            added, days, changed = _store_views(lake, views, reading, ledger, pending)
+            resumed_at = {plan.origins[origin].name: account.start or 0 for origin, account in reading.accounts.items()}
+            tables = partial(staging.view_tables, main_host=main_host, own_host=own_host, resumed_at=resumed_at)
+            blocks = _view_blocks(staged, reading)
+            views = blocks.mapInArrow(lambda rows: batches_of(tables(rows)), staging.ROW_SCHEMA)
+            stored = store_views(lake, views, reading, ledger, pending)
 
         with stages("Building sessions"):
             settings = config.model_dump_json(include={"input", "pages", "sessions"})
-            if last and json.loads(last.settings)["sessions"] != json.loads(settings)["sessions"]:
-                days, changed = days | set(_views_by_day(lake.read("page_views"))), True
-                _note_pending(lake, days)
-            excess = rebuild_sessions(lake, days, config.sessions) if days else (0, 0)
+            redefined = last and json.loads(last.settings)["sessions"] != json.loads(settings)["sessions"]
+            if redefined:
+                pending.add(set(views_by_day(lake.read("page_views"))), [])
+            at_hand = Views(blocks, stored.added, tables) if stored.is_all else None
+            excess = rebuild_sessions(lake, pending.days, config.sessions, at_hand) if pending.days else (0, 0)
 
             barred_views = reading.sum("barred")
-            dropped = barred_views + Counter({REPEATED: reading.days.total() - added})
-            account = replace(reading.total, views=added, filtered=reading.total.filtered + dropped)
+            dropped = barred_views + Counter({REPEATED: reading.days.total() - stored.added})
+            account = replace(reading.total, views=stored.added, filtered=reading.total.filtered + dropped)
             row = Ingest(
                 ingest_id=ingest_id,
                 finished=now(),
                 format_version=FORMAT_VERSION,
-                data_version=last.data_version if last and not changed else ingest_id,
+                data_version=last.data_version if last and not (stored.changed or redefined) else ingest_id,
                 lines=account.lines,
                 views=account.views,
                 filtered=dict(account.filtered),
@@ -97,9 +101,9 @@ def ingest(lake: Lake, record: Record, config: Config, stages: Stages, events: D
                 settings=settings,
             )
             together(partial(lake.add, "ingests", [asdict(row)]), *_side_tables(lake, staged, reading, row))
-            if sources := reading.source_rows(ingest_id, rules):
-                lake.add("sources", sources)
-            lake.state.remove(PENDING)
+            if read_sources := reading.source_rows(ingest_id, rules):
+                lake.add("sources", read_sources)
+            pending.finish()
     record.ingests.append(row)
     return Ingested(row, account, _notes(reading))
 
@@ -128,73 +132,12 @@ def _commonest(hosts: Counter[str]) -> str | None:
     return min(hosts, key=lambda host: (-hosts[host], host), default=None)
 
 
-def _view_rows(staged: DataFrame, reading: Reading, main_host: str | None, own_host: str | None) -> DataFrame:
+def _view_blocks(staged: DataFrame, reading: Reading) -> DataFrame:
     blocks = staged.where(F.col("kind") >= staging.VIEWS)
     if max((tally.days.total() for tally in reading.tallies), default=0) > VIEWS_PER_TASK:
         # One task had to unpack a large gzip file, but all can share in storing it.
         blocks = blocks.repartition(tasks_for(staged.sparkSession, reading.days.total(), VIEWS_PER_TASK), "kind")
-    rows = partial(staging.view_rows, main_host=main_host, own_host=own_host)
-    return blocks.select("block").mapInArrow(rows, staging.ROW_SCHEMA)
-
-
-def _store_views(
-    lake: Lake, views: DataFrame, reading: Reading, ledger: Ledger, pending: set[dt.date]
-) -> tuple[int, set[dt.date], bool]:
-    """How many views were added, the days whose sessions are now in doubt, and whether the views differ from before."""
-    has_stored = lake.exists("page_views")
-    outdated, unfinished = _outdated(reading, ledger), _unfinished(reading, ledger, crashed=bool(pending))
-    stale = " OR ".join(outdated + unfinished) if has_stored else ""
-    removed = _views_by_day(lake.read("page_views").where(stale)) if stale else Counter()
-    with ExitStack() as stack:
-        added = reading.days
-        if added and (has_stored or reading.may_repeat_itself()):
-            # A repeated event can carry a later time than its first delivery.
-            reach = (-1, 0, 1) if reading.any("has_events") else (0,)
-            near = f"date IN {sql_dates({day + ONE_DAY * step for day in added for step in reach})}"
-            stored = lake.read("page_views").where(near).where(f"NOT ({stale or 'false'})") if has_stored else None
-            views = stack.enter_context(lake.kept(without_repeats(_finished(views, reading, ledger), stored)))
-            added = _views_by_day(views)
-        days = pending | set(added) | set(removed)
-        _note_pending(lake, days)
-        if removed:
-            lake.delete("page_views", f"date IN {sql_dates(removed)} AND ({stale})")
-        if added:
-            lake.append("page_views", views)
-    grown = any(reading.end(origin) > ledger.end(reading.source(origin)) for origin in reading.plan.probes)
-    return added.total(), days, bool(pending or added != removed or (removed and (outdated or grown)))
-
-
-def _outdated(reading: Reading, ledger: Ledger) -> list[str]:
-    """Conditions for the stored views that were made under other rules from what has just been read again."""
-    sources = {origin.source for origin in reading.plan.origins} & ledger.outdated_sources
-    tables = {origin.name for origin in reading.plan.origins} & ledger.outdated_tables
-    conditions = [(sources, f"source IN {sql_numbers(sources)}"), (tables, f"file IN {sql_texts(tables)}")]
-    return [condition for members, condition in conditions if members]
-
-
-def _unfinished(reading: Reading, ledger: Ledger, crashed: bool) -> list[str]:
-    """A condition for the stored views of last lines that had no line end, where they have just been read again."""
-    again = {reading.source(o) for o in reading.plan.probes if reading.end(o) >= ledger.end(reading.source(o))}
-    sources = again if crashed else again & ledger.open_sources
-    return [f"(open AND source IN {sql_numbers(sources)})"] if sources else []
-
-
-def _finished(views: DataFrame, reading: Reading, ledger: Ledger) -> DataFrame:
-    """Without the cut last line of a copy whose original goes on."""
-    furthest: Counter[int] = Counter()
-    for origin in reading.plan.probes:
-        source = reading.source(origin)
-        furthest[source] = max(furthest[source], reading.end(origin), ledger.end(source))
-    short = [reading.plan.origins[o].name for o in reading.open_origins if reading.end(o) < furthest[reading.source(o)]]
-    return views.where(~(F.col("open") & F.col("file").isin(short))) if short else views
-
-
-def _views_by_day(views: DataFrame) -> Counter[dt.date]:
-    return Counter({row["date"]: row["count"] for row in views.groupBy("date").count().toArrow().to_pylist()})
-
-
-def _note_pending(lake: Lake, days: set[dt.date]) -> None:
-    lake.state.write(PENDING, sorted(map(str, days)))
+    return blocks.select("block")
 
 
 def _side_tables(lake: Lake, staged: DataFrame, reading: Reading, row: Ingest) -> list[Callable[[], None]]:

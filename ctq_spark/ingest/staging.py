@@ -2,7 +2,7 @@
 
 import datetime as dt
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -19,7 +19,7 @@ TALLY, GONE, VIEWS = -2, -1, 0
 """The kinds of block. Those from VIEWS up hold views, and equal kinds hold views that are close in their file."""
 ROW_SCHEMA = (
     "visitor string, time timestamp, page string, referrer string, file string, source long, position long, "
-    "event long, open boolean, date date, exported boolean"
+    "event long, open boolean, date date, exported boolean, resumed_at long"
 )
 FORGOTTEN = "forgotten visitor"
 TOO_OLD = "older than keep.days"
@@ -54,6 +54,8 @@ class Tally:
     days: Counter[dt.date] = field(default_factory=Counter)
     barred: Counter[str] = field(default_factory=Counter)
     linking_hosts: Counter[str] = field(default_factory=Counter)
+    span: tuple[dt.datetime, ...] = ()
+    """The times of the first view and the last."""
     has_events: bool = False
     has_gone: bool = False
     exported: bool = False
@@ -89,23 +91,25 @@ def stage(origin: Origin, read: Iterable[pa.RecordBatch | Account], barred: Barr
     yield _block(dump(tally), TALLY)
 
 
-def view_rows(
-    batches: Iterable[pa.RecordBatch], main_host: str | None, own_host: str | None
-) -> Iterator[pa.RecordBatch]:
-    """Staged views as rows of ROW_SCHEMA. Referrers from `own_host` are the site's own pages."""
+def view_tables(
+    batches: Iterable[pa.RecordBatch], main_host: str | None, own_host: str | None, resumed_at: Mapping[str, int]
+) -> Iterator[pa.Table]:
+    """Staged views in the columns of ROW_SCHEMA. Referrers from `own_host` are the site's own pages."""
     for views in map(unpack, buffers(batches)):
         labels = views.schema.metadata
-        yield from pa.table(
+        file = labels[b"file"].decode()
+        yield pa.table(
             {
                 "visitor": views["visitor"],
                 "time": views["time"],
                 "page": _on_site(views["host"], views["page"], main_host),
                 "referrer": _on_site(views["referrer_host"], views["referrer"], own_host),
-                "file": pa.repeat(labels[b"file"].decode(), len(views)),
+                "file": pa.repeat(file, len(views)),
                 "source": np.full(len(views), int(labels[b"source"])),
                 **{name: views[name] for name in ("position", "event", "open", "date", "exported")},
+                "resumed_at": np.full(len(views), resumed_at[file]),
             }
-        ).to_batches()
+        )
 
 
 def gone_rows(batches: Iterable[pa.RecordBatch], main_host: str | None) -> Iterator[pa.RecordBatch]:
@@ -147,6 +151,8 @@ def _count(views: pa.Table, tally: Tally) -> None:
         inner = pc.and_(pc.is_in(views["referrer"], views["page"]), pc.not_equal(views["referrer"], "/"))
         tally.linking_hosts.update(_frequencies(views["referrer_host"].filter(inner).drop_null()))
     tally.days.update(_frequencies(views["date"]))
+    times = (*tally.span, *pc.min_max(views["time"]).as_py().values())
+    tally.span = min(times), max(times)
     tally.has_events |= views["event"].null_count < len(views)
     tally.exported |= pc.any(views["exported"]).as_py()
     tally.open |= pc.any(views["open"]).as_py()

@@ -15,7 +15,7 @@ from pyspark.sql import functions as F
 from ctq_spark.errors import UserError
 from ctq_spark.ingest.files import filesystem
 from ctq_spark.store.folder import Folder
-from ctq_spark.store.location import ON_DATABRICKS, absolute, for_hadoop, is_delta_folder, is_schema
+from ctq_spark.store.location import ON_DATABRICKS, absolute, for_hadoop, is_delta_folder, is_schema, names_in
 from ctq_spark.store.schemas import TABLES
 from ctq_spark.store.state import State
 from ctq_spark.store.tables import Tables
@@ -58,17 +58,25 @@ class Lake(Tables):
     def address(self, table: str) -> str:
         """The name or URI of one of the output's tables. Any other table's name or URI stands for itself."""
         if "/" in table or "." in table:
-            return for_hadoop(table)
-        return f"{self.where}.{table}" if self.named else for_hadoop(f"{self.where}/{table}")
+            return table
+        return f"{self.where}.{table}" if self.named else f"{self.where}/{table}"
 
     def exists(self, table: str) -> bool:
         if table not in self._existing and self._find(self.address(table)):
             self._existing.add(table)
         return table in self._existing
 
+    def claim(self, tables: Iterable[str]) -> None:
+        """Refuse to make a table of a folder that holds other files, since upkeep would take them for debris."""
+        for address in (self.address(table) for table in tables):
+            if "/" in address and (names := names_in(address)) and "_delta_log" not in names:
+                raise UserError(f"{address} holds files that are no Delta table. Choose another place.")
+
     def read(self, table: str) -> DataFrame:
         address = self.address(table)
-        return self.spark.read.format("delta").load(address) if "/" in address else self.spark.table(address)
+        return (
+            self.spark.read.format("delta").load(for_hadoop(address)) if "/" in address else self.spark.table(address)
+        )
 
     def select(self, table: str, columns: Sequence[str] | None = None, **equal: Any) -> pa.Table:
         if self.where.startswith("/") and not ON_DATABRICKS:
@@ -83,7 +91,7 @@ class Lake(Tables):
         """Rows on the driver, in a table's columns."""
         arrow = TABLES[table].arrow
         data = rows.select(arrow.names) if isinstance(rows, pa.Table) else pa.Table.from_pylist(rows, arrow)
-        return self.spark.createDataFrame(data.cast(arrow)).coalesce(1)
+        return self.spark.createDataFrame(data.cast(arrow), TABLES[table].columns).coalesce(1)
 
     def append(self, table: str, rows: DataFrame, **options: str) -> None:
         self._save(table, self._writer(table, rows).options(**options).mode("append"))
@@ -155,12 +163,12 @@ class Lake(Tables):
 
     def _save(self, table: str, writer: DataFrameWriter) -> None:
         address = self.address(table)
-        writer.save(address) if "/" in address else writer.saveAsTable(address)
+        writer.save(for_hadoop(address)) if "/" in address else writer.saveAsTable(address)
 
     def _sql(self, verb: str, table: str, rest: str = "") -> None:
         self.state.check_lease()
         address = self.address(table)
-        name = f"delta.`{address.replace('`', '``')}`" if "/" in address else address
+        name = f"delta.`{for_hadoop(address).replace('`', '``')}`" if "/" in address else address
         self.spark.sql(f"{verb} {name} {rest}").collect()
 
     def _drop(self, table: str) -> None:

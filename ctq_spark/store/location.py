@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pyarrow.fs as pafs
 
+from ctq_spark.errors import UserError
 from ctq_spark.ingest.files import filesystem
 
 ON_DATABRICKS = "DATABRICKS_RUNTIME_VERSION" in os.environ
@@ -24,21 +25,31 @@ def may_be_table(name: str) -> bool:
     return bool(_TABLE.fullmatch(name)) and not Path(name).exists()
 
 
+def names_in(uri: str) -> list[str]:
+    """What a folder holds; nothing if it is no folder."""
+    files, path = filesystem(uri)
+    if files.get_file_info(path).type != pafs.FileType.Directory:
+        return []
+    return [entry.base_name for entry in files.get_file_info(pafs.FileSelector(path))]
+
+
 def is_delta_folder(uri: str) -> bool:
     """Whether a table's first commit has landed here."""
-    files, path = filesystem(uri)
-    if files.get_file_info(f"{path}/_delta_log").type != pafs.FileType.Directory:
-        return False
-    return any(entry.extension == "json" for entry in files.get_file_info(pafs.FileSelector(f"{path}/_delta_log")))
+    return any(name.endswith(".json") for name in names_in(f"{uri}/_delta_log"))
 
 
 def absolute(folder: str) -> str:
     """A URI as it is, and a local path in full, since Spark and its workers have working folders of their own."""
-    if folder.startswith("file:"):
-        folder = filesystem(folder)[1]
-    return folder.rstrip("/") if _URI.match(folder) else str(Path(folder).expanduser().resolve())
+    folder = filesystem(folder)[1] if folder.startswith("file:") else re.sub("^dbfs:(?=/Volumes/)", "", folder)
+    if not _URI.match(folder):
+        return str(Path(folder).expanduser().resolve())
+    if "://" not in folder:
+        raise UserError(f"Cannot reach {folder}. Give a path, a volume (/Volumes/...) or a URI with its host.")
+    return folder.rstrip("/")
 
 
 def for_hadoop(uri: str) -> str:
-    """Open-source Spark reaches S3 as `s3a`."""
+    """The same place for Spark, which reads a bare path as its default file system's, and S3 as `s3a`."""
+    if uri.startswith("/"):
+        return uri if ON_DATABRICKS and uri.startswith("/Volumes/") else f"file:{uri}"
     return uri if ON_DATABRICKS else re.sub(r"^s3://", "s3a://", uri)

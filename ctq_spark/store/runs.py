@@ -2,7 +2,6 @@
 
 import datetime as dt
 import json
-import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -27,7 +26,8 @@ def now() -> dt.datetime:
 
 
 def new_id() -> str:
-    return f"{now():%Y%m%dT%H%M%S}-{secrets.token_hex(2)}"
+    """Ids sort by time. The lease keeps two from being made at once."""
+    return now().strftime("%Y%m%dT%H%M%S-%f")[:-3]
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,7 @@ class Run:
     run_id: str
     date: dt.date
     oldest: dt.date
+    newest: dt.date
     finished: dt.datetime
     format_version: int
     model: str

@@ -67,8 +67,8 @@ TABLES = {
     ),
     "models": Table("run_id string, model string, name string, part int, data binary", "run_id"),
     "runs": Table(
-        "run_id string, date date, oldest date, finished timestamp, format_version int, model string, "
-        "models array<string>, data_version string, main_host string, warm_from string, "
+        "run_id string, date date, oldest date, newest date, finished timestamp, format_version int, "
+        "model string, models array<string>, data_version string, main_host string, warm_from string, "
         "settings string, counts map<string, long>, timings map<string, double>, "
         "quality map<string, double>, traffic array<long>"
     ),

@@ -29,8 +29,6 @@ class State:
         self.folder = folder
         self._files, self._root = filesystem(folder)
         self._lease: str | None = None
-        self.recovered = False
-        """Whether the lease was taken over from a run that died."""
 
     def read(self, name: str, default: Any = None) -> Any:
         """The JSON value of a note."""
@@ -127,7 +125,6 @@ class State:
                 return holder
             if holder:
                 self.remove(name)
-                self.recovered = True
         return None
 
     def _load(self, name: str) -> bytes | None:

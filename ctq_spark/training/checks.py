@@ -2,7 +2,7 @@
 
 from ctq_spark.config import Config
 from ctq_spark.errors import RefusedError
-from ctq_spark.store.runs import Run
+from ctq_spark.store.runs import Run, now
 from ctq_spark.training.window import Window
 
 FEWEST_VIEWS = 100
@@ -20,9 +20,14 @@ def check_traffic(window: Window, published: Run, config: Config) -> None:
     if not window.has_views_on_date:
         raise refuse(f"No page views on {window.date}. Has the log feed stopped?", published)
     usual, share = min(published.traffic), config.checks.min_traffic
-    if usual >= FEWEST_VIEWS and window.traffic[0] < share * usual:
+    # A scheduler names a day that is over, so a feed that died early in it shows. Otherwise the day may be in progress.
+    whole_day = config.date and published.date < config.date < now().date()
+    views, when = (
+        (window.views_on_date, f"on {window.date}") if whole_day else (window.traffic[0], "in the last 24 hours")
+    )
+    if usual >= FEWEST_VIEWS and views < share * usual:
         raise refuse(
-            f"The input has collapsed: {window.traffic[0]:,} views in the last 24 hours, under {share:.0%} "
+            f"The input has collapsed: {views:,} views {when}, under {share:.0%} "
             f"(checks.min_traffic) of the {usual:,} on the quietest recent day.",
             published,
         )

@@ -28,8 +28,6 @@ from ctq_spark.training.window import Window, open_window
 from ctq_spark.upkeep import UNFINISHED
 
 CHECKED_TOP = 20
-SETTLED_VIEWS = 200_000
-"""Interests that were found on fewer views than this are found anew once the views have grown tenfold."""
 
 
 def train(lake: Lake, record: Record, config: Config, stages: Stages) -> tuple[Run, Site, Predictor]:
@@ -68,13 +66,13 @@ def train(lake: Lake, record: Record, config: Config, stages: Stages) -> tuple[R
             "pages": len(corpus.vocabulary),
             "interests": trained.site.segments.n_interests,
             "clusters": trained.site.segments.n_clusters,
-            "seeded_views": previous.counts["seeded_views"] if previous else window.views,
             "merged_views": previous.counts["merged_views"] if previous and not remerge else window.views,
         }
     run = Run(
         run_id=run_id,
         date=window.date,
         oldest=window.oldest,
+        newest=window.newest,
         finished=now(),
         format_version=FORMAT_VERSION,
         model=config.model,
@@ -105,10 +103,7 @@ def _previous(record: Record, window: Window, settings: dict[str, Any]) -> Run |
     run = record.published if record.published in runs else max(runs, key=lambda r: (r.date, r.finished), default=None)
     if run is None or run.section("segments") != settings["segments"]:
         return None
-    if run.section("train")["categories"] != settings["train"]["categories"]:
-        return None
-    seeded = run.counts["seeded_views"]
-    return None if seeded < SETTLED_VIEWS and window.views > 10 * seeded else run
+    return run if run.section("train")["categories"] == settings["train"]["categories"] else None
 
 
 def _quality(held_out: HeldOut, config: Config) -> dict[str, float]:

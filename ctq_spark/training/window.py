@@ -1,7 +1,9 @@
 """The days that a run trains on, and how much traffic they had."""
 
 import datetime as dt
+import time
 from dataclasses import dataclass
+from typing import Any
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -10,16 +12,19 @@ from ctq_spark.config import Config
 from ctq_spark.errors import UserError
 from ctq_spark.ingest.sessions import ONE_DAY, midnight
 from ctq_spark.store.lake import Lake
+from ctq_spark.terminal import note
 
 DAYS_COMPARED = 7
 HOUR = 3600
+STRAY_VIEWS = 20
 
 
 @dataclass(frozen=True)
 class Window:
     date: dt.date
     oldest: dt.date
-    """The first day that is stored, in the window or before it."""
+    newest: dt.date
+    """The first and last days that are stored, in the window or outside it."""
     sessions: DataFrame
     """Those that start in the window. The last may run on past `end`."""
     views: int
@@ -27,6 +32,8 @@ class Window:
     traffic: list[int]
     """Views in the 24 hours up to the last session's hour, then in each whole 24 hours before, for a week."""
     has_views_on_date: bool
+    views_on_date: int
+    """In the sessions that start on it."""
 
     @property
     def end(self) -> dt.datetime:
@@ -48,7 +55,7 @@ def open_window(lake: Lake, config: Config) -> Window:
             "otherwise raise sessions.max_views_a_day and sessions.max_views_a_minute."
         )
     oldest = min(hour["date"] for hour in hours)
-    newest = max(hour["end"] for hour in hours).astimezone(dt.UTC).date()
+    newest = _newest_day(hours, config.train.days)
     date = config.date or newest
     first = date - ONE_DAY * (config.train.days - 1)
     hours = [hour for hour in hours if first <= hour["date"] <= date]
@@ -59,18 +66,37 @@ def open_window(lake: Lake, config: Config) -> Window:
         )
 
     daily = dict.fromkeys(sorted(hour["date"] for hour in hours), 0)
-    earliest, latest = min(hour["hour"] for hour in hours), max(hour["hour"] for hour in hours)
+    earliest, latest = min(hour["hour"] for hour in hours), max(hour["hour"] for hour in _past(hours))
     traffic = [0] * max(1, min(DAYS_COMPARED, (latest - earliest + 1) // 24))
     for hour in hours:
         daily[hour["date"]] += hour["sessions"]
-        if (days_back := (latest - hour["hour"]) // 24) < len(traffic):
+        if 0 <= (days_back := (latest - hour["hour"]) // 24) < len(traffic):
             traffic[days_back] += hour["views"]
     return Window(
         date=date,
         oldest=oldest,
+        newest=newest,
         sessions=lake.read("sessions").where(F.col("date").between(first, date)),
         views=sum(hour["views"] for hour in hours),
         daily_sessions=daily,
         traffic=traffic,
+        views_on_date=sum(hour["views"] for hour in hours if hour["date"] == date),
         has_views_on_date=max(hour["end"] for hour in hours) >= midnight(date),
     )
+
+
+def _past(hours: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Without the hours that have yet to come, which one server's wrong clock can fill."""
+    return [hour for hour in hours if hour["hour"] * HOUR <= time.time()] or hours
+
+
+def _newest_day(hours: list[dict[str, Any]], days: int) -> dt.date:
+    """The day of the newest view, unless a few strays follow a gap so long that they alone would be trained on."""
+    hours = _past(hours)
+    last = max(hour["date"] for hour in hours)
+    recent = sum(hour["views"] for hour in hours if hour["date"] > last - ONE_DAY * days)
+    earlier = [hour for hour in hours if hour["date"] <= last - ONE_DAY * days]
+    if recent < min(STRAY_VIEWS, sum(hour["views"] for hour in earlier) / 100):
+        note(f"Only {recent} views are in the {days} days up to {last}, so they do not set the date. --date can.")
+        return _newest_day(earlier, days)
+    return max(hour["end"] for hour in hours).astimezone(dt.UTC).date()

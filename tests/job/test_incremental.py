@@ -2,14 +2,17 @@
 
 import csv
 import gzip
+import time
 from pathlib import Path
 
 import pytest
 
 from ctq_spark import Config, UserError, pipeline
 from ctq_spark.ingest import stage
+from ctq_spark.store.lake import Lake
 from ctq_spark.synthetic import write_logs
-from tests.job.helpers import changed, line, rows, sessions, views
+from ctq_spark.training.window import open_window
+from tests.job.helpers import MARCH, at, changed, line, rows, sessions, views
 
 DAY = 86_400
 
@@ -117,6 +120,44 @@ def test_an_ingest_that_died_is_finished_even_if_its_log_is_gone(spark, config, 
 
     monkeypatch.setenv("CTQ_KEY", "another key")
     with pytest.raises(UserError, match="visitor key"):
+        pipeline.ingest(spark, config)
+
+
+def test_new_rules_keep_the_views_that_cannot_be_read_again(spark, config, tmp_path):
+    def events(seconds):
+        return spark.createDataFrame([("v", at(seconds), "/table")], "visitor string, time timestamp, page string")
+
+    log = tmp_path / "logs" / "access.log"
+    log.write_text(line(1, 0, "/rotated-away"))
+    pipeline.ingest(spark, config, events(0))
+    log.write_text("")
+    pipeline.ingest(spark, config)
+    log.write_text(line(1, DAY, "/new"))
+    pipeline.ingest(spark, changed(config, pages={"exclude": ["/admin"]}), events(DAY))
+    assert rows(config.output, "page_views", "page") == [("/new",), ("/rotated-away",), ("/table",), ("/table",)]
+
+
+def test_an_interrupted_ingest_is_redone_under_corrected_rules(spark, config, tmp_path, monkeypatch):
+    append(tmp_path / "logs" / "access.log", line(1, 0, "/a?sort=price"))
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(stage, "rebuild_sessions", lambda *_: 1 / 0)
+        pipeline.ingest(spark, config)
+    pipeline.ingest(spark, changed(config, pages={"keep_parameters": []}))
+    assert rows(config.output, "page_views", "page") == [("/a",)]
+
+
+def test_stray_times_do_not_set_the_date(spark, config, tmp_path):
+    soon = time.time() - MARCH.timestamp() + 20 * 3600
+    strays = [line(1, 400 * DAY, "/stray"), line(1, soon, "/ahead")]
+    append(tmp_path / "logs" / "access.log", "".join([line(n % 50, n * 60, f"/{n}") for n in range(300)] + strays))
+    pipeline.ingest(spark, config)
+    assert open_window(Lake(spark, config.output), config).date == MARCH.date()
+
+
+def test_a_folder_of_other_files_never_becomes_a_table(spark, config, tmp_path):
+    (tmp_path / "out" / "models").mkdir(parents=True)
+    (tmp_path / "out" / "models" / "mine.pt").touch()
+    with pytest.raises(UserError, match="no Delta table"):
         pipeline.ingest(spark, config)
 
 

@@ -82,6 +82,8 @@ def test_a_dead_or_collapsed_feed_is_refused_and_nothing_is_replaced(spark, job,
     with pytest.raises(RefusedError, match="collapsed: 1 views") as refusal:
         ctq_spark.run(spark, changed(config, input=tmp_path / "trickle.log"))
     assert refusal.value.exit_code == 3
+    with pytest.raises(RefusedError, match="collapsed: 1 views on 2024-03-10"):
+        pipeline.train(spark, changed(config, date="2024-03-10"))
     after = versions(Path(config.output))
     assert all(after[table] == before[table] for table in ("runs", "models", "recommendations", "published"))
 
@@ -125,6 +127,7 @@ def test_going_back_publishes_the_earlier_run_again(spark, second_night, tmp_pat
     config, run = copied(second_night[0], tmp_path), second_night[1]
     assert {pipeline.rollback(spark, config).run_id} == published_ids(config) == {run.warm_from}
     assert Recommender.load(config.output).run.run_id == run.warm_from
+    assert pipeline.recommend(spark, config).run_id == run.warm_from
     with pytest.raises(UserError, match="No earlier run"):
         pipeline.rollback(spark, config)
 

@@ -14,6 +14,8 @@ from ctq_spark.store.schemas import TABLES
 from tests.job.helpers import MARCH, at
 
 DAY = 86_400
+RESUMED = {8: 100}
+"""Reading of source 8 began at this position."""
 
 
 def table_of(views):
@@ -27,7 +29,20 @@ def table_of(views):
 def frame_of(spark, views):
     """Each view is (seconds, page, source, position, event, exported), all by one visitor."""
     rows = [
-        ("v", at(seconds), page, None, f"f{source}", source, position, event, False, MARCH.date(), exported)
+        (
+            "v",
+            at(seconds),
+            page,
+            None,
+            f"f{source}",
+            source,
+            position,
+            event,
+            False,
+            MARCH.date(),
+            exported,
+            RESUMED.get(source, 0),
+        )
         for seconds, page, source, position, event, exported in views
     ]
     return spark.createDataFrame(rows, ROW_SCHEMA)
@@ -76,13 +91,20 @@ def test_sessions_on_spark(spark):
 
 
 def test_repeats_go_and_true_doubles_stay(spark):
-    stored = [(0, "/stored", 1, 0, None, False), (5, "/event", 3, 0, 77, True), (9, "/export", 4, 0, None, True)]
+    stored = [
+        (0, "/stored", 1, 0, None, False),
+        (5, "/event", 3, 0, 77, True),
+        (9, "/export", 4, 0, None, True),
+        (2, "/moved", 7, 10, None, True),
+        (3, "/grown", 8, 10, None, True),
+    ]
     kept = [
         (0, "/stored", 1, 50, None, False),  # the same line again, further down the file
         (0, "/stored", 2, 0, None, False),  # and on another server
         (1, "/copied", 1, 99, None, False),
         (6, "/event", 5, 1, 78, True),
         (9, "/export", 5, 3, None, True),  # a second export holds it twice
+        (3, "/grown", 8, 100, None, True),
     ]
     repeats = [
         (0, "/stored", 1, 0, None, False),
@@ -92,6 +114,7 @@ def test_repeats_go_and_true_doubles_stay(spark):
         (9, "/export", 5, 2, None, True),
         (9, "/export", 6, 1, None, True),
         (9, "/export", 6, 2, None, True),
+        (2, "/moved", 7, 40, None, True),  # exported again, with a row inserted before it
     ]
-    found = without_repeats(frame_of(spark, repeats + kept), frame_of(spark, stored).drop("exported"))
+    found = without_repeats(frame_of(spark, repeats + kept), frame_of(spark, stored).drop("exported", "resumed_at"))
     assert_df_equality(found, frame_of(spark, kept), ignore_row_order=True, ignore_nullable=True)

@@ -51,9 +51,8 @@ def test_a_killed_runs_lease_is_free_at_once(tmp_path):
         with pytest.raises(BusyError, match=f"process {holder.pid}"), State(str(tmp_path)).lease():
             pass
         holder.kill()
-    state = State(str(tmp_path))
-    with state.lease():
-        assert state.recovered
+    with State(str(tmp_path)).lease():
+        assert len(list(tmp_path.glob("_ctq/leases/*"))) == 1
 
 
 def test_a_stalled_run_stops_once_another_has_taken_over(tmp_path):
