@@ -38,7 +38,10 @@ class Clues(NamedTuple):
 
 
 @register_jitable
-def add(clues: Clues, row: int, feature: int, key: int, weight: float, source: int = UNKNOWN) -> None:
+def add(
+    clues: Clues, row: int, feature: int, key: int | np.int64, weight: float, source: int | np.int64 = UNKNOWN
+) -> None:
+    """Writes down one clue, unless it is about an unknown page."""
     place = clues.sizes[row]
     clues.numbers[row, place, 0], clues.numbers[row, place, 1], clues.numbers[row, place, 2] = feature, key, source
     clues.weights[row, place] = weight

@@ -61,7 +61,11 @@ def _entries(*parts: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]) -> E
 
 
 def page_entries(histories: Histories, site: Site) -> Entries:
-    """For each page, its views at each half-life and then the sums that `pages.describe` reads."""
+    """For each page, its views at each half-life, and then the sums behind its other traits.
+
+    Those count the views that start a session, lead on, are a return, lead to a return, belong to a later visit or
+    have a dwell; sum the logs of dwell and of age; and count the starts of the last hours.
+    """
     earlier = _earlier(histories, RETURN_WINDOW)
     pages = earlier[0]
     decay = _decay(histories, site, *PAGE_HALF_LIVES)
@@ -131,7 +135,7 @@ def blend_counts(settings: BlendSettings) -> list[Count]:
     """The table of pages, then those of clicks, neighbours and paths."""
     return [
         Count("blend-pages", page_entries, per_row=1),
-        Count("blend-follows", follow_entries, per_row=100, limit=600_000),
-        Count("blend-near", near_entries, per_row=60, limit=1_000_000),
+        Count("blend-follows", follow_entries, per_row=100, limit=500_000),
+        Count("blend-near", near_entries, per_row=60, limit=750_000),
         Count("blend-paths", partial(path_entries, settings=settings), per_row=100, limit=500_000),
     ]

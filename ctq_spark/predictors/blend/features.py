@@ -123,7 +123,7 @@ FEATURES = _TRAITS + _COUNTED + _OWN_VIEWS + _NAMES + _LIFTS
 
 def _numbered(title: str, names: list[str]) -> Any:
     """Each name's place, in a form that kernels read as constants."""
-    return namedtuple(title, names)(*range(len(names)))  # type: ignore[call-arg]
+    return namedtuple(title, names)(*range(len(names)))
 
 
 F = _numbered("F", [feature.name for feature in FEATURES])

@@ -172,10 +172,10 @@ def fill(
                 column, factor = columns[feature + part], weight / (totals[key, part] + np.float32(SMOOTHING))
                 for entry in range(offsets[key], offsets[key + 1] if column >= 0 else 0):
                     share = factor * amounts[np.uint64(entry), part]
-                    slot = np.uint32(homes[level, np.uint32(pages[np.uint64(entry)])])
-                    found[slot, column] += share
-                    if source != UNKNOWN and share > strongest[slot]:
-                        strongest[slot], companions[context, slot - 1] = share, source
+                    home = np.uint32(homes[level, np.uint32(pages[np.uint64(entry)])])
+                    found[home, column] += share
+                    if source != UNKNOWN and share > strongest[home]:
+                        strongest[home], companions[context, home - 1] = share, source
         for slot in range(width):
             page = chosen[context, slot]
             if page != UNKNOWN:

@@ -11,9 +11,10 @@ from ctq_spark.core.jit import kernel
 
 BATCH = 128
 RATE = 5e-3
-SHRINKAGE = 20.0
+SHRINKAGE = 30.0
+"""The precision of a normal prior on each weight, which matters only where lessons are few."""
 DECAY = 0.05
-EPOCHS = 6
+EPOCHS = 10
 FEWEST_LESSONS = 200
 SEED = 0
 ABSENT = np.float32(-99)

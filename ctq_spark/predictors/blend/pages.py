@@ -1,4 +1,4 @@
-"""What the counts say about each page on its own."""
+"""What the counts say about each page on its own, and the forecast of its traffic."""
 
 import numpy as np
 
@@ -11,7 +11,12 @@ from ctq_spark.predictors.reasons import Reason
 FORECAST_ANSWERS = 4000
 RIVALS = 19
 PRIOR_VIEWS = 3.0
+"""A page's rates are shrunk toward the site's with the weight of this many views."""
 QUIET_VIEWS = 30.0
+"""Added to the site's total, so that the few views of a quiet hour do not make a trend."""
+OUTLOOK_WEIGHTS = (0.1, 0.15, 0.2, 0.35, 0.2)
+"""The built-in outlook, from a page's share of the views at each half-life."""
+MOST_ALIVE = 1.5
 
 
 def describe(table: CountTable, pages: int) -> np.ndarray:
@@ -25,6 +30,7 @@ def describe(table: CountTable, pages: int) -> np.ndarray:
     def mean(total: np.ndarray, count: np.ndarray) -> np.ndarray:
         return (total + PRIOR_VIEWS * total.sum() / max(count.sum(), 1e-9)) / (count + PRIOR_VIEWS)
 
+    # A page is dying if it lacks the recent views that its long-run share would have brought.
     expected = views[:, :1] * views[:, 1:4].sum(axis=0) / max(views[:, 0].sum(), 1e-9)
     alive = np.minimum((views[:, 1:4] + 0.5) / (expected + 0.5), 1).prod(axis=1) ** 0.5
     traits = [
@@ -35,7 +41,7 @@ def describe(table: CountTable, pages: int) -> np.ndarray:
         starts / (starts.sum() + QUIET_VIEWS),
         views[:, 0],
         alive,
-        shares @ [0.1, 0.15, 0.2, 0.35, 0.2] * alive,
+        shares @ OUTLOOK_WEIGHTS * alive,
     ]
     return np.column_stack(traits).astype(np.float32)
 
@@ -65,13 +71,13 @@ def with_outlook(traits: np.ndarray, forecast: Network | None) -> np.ndarray:
         logits += forecast(inputs[None], np.zeros((1, 1), np.float32))[0][0]
     traits = traits.copy()
     traits[:, F.outlook] = softmax(np.where(traits[:, F.views] > 0, logits, ABSENT))
-    traits[:, F.alive] = np.minimum(traits[:, F.outlook] / (traits[:, F.views_slow] + 1e-9), 1.5)
+    traits[:, F.alive] = np.minimum(traits[:, F.outlook] / (traits[:, F.views_slow] + 1e-9), MOST_ALIVE)
     return traits
 
 
 def standings(traits: np.ndarray) -> np.ndarray:
     """int8 [pages]: what can truly be said of a page that is listed for its traffic alone."""
-    average = 1 / max(np.count_nonzero(traits[:, F.views]), 1)
+    average = 1 / max(int(np.count_nonzero(traits[:, F.views])), 1)
     slow, days, hours = (traits[:, trait] for trait in (F.views_slow, F.views_days, F.views_hour))
     cases = [(hours > average) & (hours > 2 * slow), np.minimum(slow, days) > average]
     return np.select(cases, [Reason.TRENDING, Reason.POPULAR], Reason.OUTLOOK).astype(np.int8)

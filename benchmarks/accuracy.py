@@ -1,0 +1,58 @@
+"""The default model on frozen questions, beside the best tuned peer, and what the default `min_visitors` costs.
+
+usage: python -m benchmarks.accuracy BENCH_FOLDER [SET ...]
+
+The folder holds score.py, peers.json, and for each set a train.csv.gz and its questions.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from statistics import fmean
+
+import ctq_spark
+from ctq_spark.session import start_spark
+from ctq_spark.settings import RecommendSettings
+
+METRICS = {"next_click": ("hr@20", "mrr@20"), "next_visit": ("recall@20", "mrr@20")}
+DEFAULT_MIN_VISITORS = RecommendSettings().min_visitors
+
+
+def scored(spark, bench, name, min_visitors):
+    """What score.py makes of one whole run on the set's training file."""
+    with tempfile.TemporaryDirectory() as folder:
+        output, views = f"{folder}/lake", str(bench / name / "train.csv.gz")
+        ctq_spark.run(spark, ctq_spark.Config(input=[views], output=output, recommend={"min_visitors": min_visitors}))
+        return json.loads(subprocess.check_output([sys.executable, bench / "score.py", bench / name, output]))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("bench", type=Path)
+    parser.add_argument("sets", nargs="*")
+    arguments = parser.parse_args()
+    peers = json.loads((arguments.bench / "peers.json").read_text())
+    spark, leads = start_spark(), []
+    print(f"| set | question | metric | best peer | blend | lead | with min_visitors={DEFAULT_MIN_VISITORS} |")
+    print("|---|---|---|---|---|---|---|")
+    for name in arguments.sets or peers:
+        ours, default = (scored(spark, arguments.bench, name, least) for least in (1, DEFAULT_MIN_VISITORS))
+        for question, rivals in peers[name].items():
+            for metric in METRICS[question]:
+                best, peer = max((scores[metric], peer) for peer, scores in rivals.items())
+                lead = ours[question][metric] / best - 1
+                if (question, metric) == ("next_click", "mrr@20"):
+                    leads.append(lead)
+                print(
+                    f"| {name} | {question.replace('_', ' ')} | {metric} | {best:.4f} ({peer}) "
+                    f"| {ours[question][metric]:.4f} | {lead:+.1%} | {default[question][metric]:.4f} |",
+                    flush=True,
+                )
+    print(f"\nMean lead in next-click MRR@20: {fmean(leads):+.1%}")
+
+
+if __name__ == "__main__":
+    main()
