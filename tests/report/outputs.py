@@ -1,7 +1,6 @@
 """An output's tables made in one process and held in memory, so that a report needs no Spark."""
 
 import datetime as dt
-import json
 from dataclasses import asdict
 
 import numpy as np
@@ -85,7 +84,7 @@ class Memory(Tables):
             "clusters": site.segments.n_clusters,
         }
         run = Run(
-            *(name, day, day, moments[1], FORMAT_VERSION, model, list(models), name, host, None, json.dumps({})),
+            *(name, day, day, day, moments[1], FORMAT_VERSION, model, list(models), name, host, None, "{}"),
             counts=counts,
             timings={"Reading the input": 2.0},
             quality=quality or {},
