@@ -15,6 +15,7 @@ from ctq_spark.predictors.base import PAST_VIEWS
 from ctq_spark.predictors.blend import counts
 from ctq_spark.predictors.blend.counts import key_of, pace_of
 from ctq_spark.predictors.blend.features import TRAIT_SCALES, TRAITS, C, F
+from ctq_spark.predictors.tallies import LONGEST_DWELL
 
 SESSION_VIEWS = 60
 EARLIER_PAGES = 6
@@ -81,7 +82,7 @@ def read_sessions(
             add(clues, row, F.seen_times, page, 1.0)
             interest = 1.0
             if dwell[view] >= 0:
-                stay = min(dwell[view], counts.LONGEST_STAY)
+                stay = min(dwell[view], LONGEST_DWELL)
                 interest = (1 + stay) / np.exp(traits[page, F.usual_stay])
                 add(clues, row, F.seen_stay, page, stay)
                 add(clues, row, F.seen_interest, page, interest)
@@ -176,7 +177,7 @@ def read_pasts(
             elif pages[view - 1] == present[row] != UNKNOWN:
                 add(clues, row, F.past_went_to, page, 1.0)
             if dwell[view] >= 0:
-                add(clues, row, F.past_stay, page, min(dwell[view], counts.LONGEST_STAY))
+                add(clues, row, F.past_stay, page, min(dwell[view], LONGEST_DWELL))
             if back < PAST_PAGES:
                 add(clues, row, F.past_near, page, 0.5 * 0.8**back, page)
             if back == 0:

@@ -8,6 +8,8 @@ from numba.extending import register_jitable
 from ctq_spark.core.counts import Entries
 from ctq_spark.core.histories import Histories
 from ctq_spark.core.ragged import places
+from ctq_spark.core.recurrences import log_likelihoods, views_of
+from ctq_spark.predictors import tallies
 from ctq_spark.predictors.base import Count, Site
 from ctq_spark.predictors.blend.names import sections_of
 from ctq_spark.predictors.blend.settings import BlendSettings
@@ -19,7 +21,8 @@ PAGE_HALF_LIVES = (SLOW, 2 * DAY, 8 * HOUR, 1.5 * HOUR, HOUR / 4)
 WINDOW = 5
 """Views this many clicks apart, or fewer, count as viewed together."""
 RETURN_WINDOW = 6
-LONGEST_STAY = 600.0
+VISITOR_VIEWS = 200_000
+"""Neighbours and paths take many entries a view, so they count at most this many of a visitor's views."""
 
 PATH2, PATH3, SECTION_PAGE, SECTION_SECTION, PACE_PAGE, CLUSTER_PATH, CLUSTER_PAGE, NEXT_VISIT = range(1, 9)
 """The kinds of key in the table of paths."""
@@ -42,15 +45,18 @@ def _decay(histories: Histories, site: Site, *half_lives: float) -> np.ndarray:
     return np.exp2((histories.times - site.now)[:, None] / half_lives)
 
 
+def _bounded(histories: Histories) -> Histories:
+    return histories.latest(VISITOR_VIEWS) if (np.diff(histories.view_offsets) > VISITOR_VIEWS).any() else histories
+
+
 def _earlier(histories: Histories, lags: int) -> np.ndarray:
     """int64 [lags + 1, views]: the page that many clicks before each view in its session, or -1."""
-    depth = places(histories.session_offsets)
-    return np.array([np.where(depth >= lag, np.roll(histories.pages, lag), -1) for lag in range(lags + 1)], np.int64)
+    return np.array([tallies.earlier(histories, lag) for lag in range(lags + 1)], np.int64)
 
 
 def _stay(histories: Histories) -> np.ndarray:
     """[views]: dwell on a log scale, with idle tabs cut short; zero where there is none."""
-    return np.log1p(np.clip(histories.dwell, 0, LONGEST_STAY))
+    return np.log1p(np.clip(histories.dwell, 0, tallies.LONGEST_DWELL))
 
 
 def _entries(*parts: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]) -> Entries:
@@ -92,6 +98,7 @@ def follow_entries(histories: Histories, site: Site) -> Entries:
 
 def near_entries(histories: Histories, site: Site) -> Entries:
     """Pages viewed close to a page: either way at two half-lives, two or more clicks after it, and just before it."""
+    histories = _bounded(histories)
     earlier = _earlier(histories, WINDOW)
     page = earlier[0]
     decay = _decay(histories, site, SLOW, 2 * FAST)[:, [0, 1, 0, 0]]
@@ -104,11 +111,12 @@ def near_entries(histories: Histories, site: Site) -> Entries:
     return _entries(*parts)
 
 
-def path_entries(histories: Histories, site: Site, settings: BlendSettings) -> Entries:
+def path_entries(histories: Histories, site: Site, settings: BlendSettings, sections: np.ndarray | None) -> Entries:
     """Clicks from every other kind of context, at two half-lives."""
+    histories = _bounded(histories)
     page, last, second, third = _earlier(histories, 3)
     decay = _decay(histories, site, SLOW, 2 * FAST)
-    sections = sections_of(site.vocabulary).astype(np.int64)
+    sections = (sections_of(site.vocabulary) if sections is None else sections).astype(np.int64)
     click = (page >= 0) & (last >= 0) & (page != last)
     first_views = histories.session_offsets[histories.view_sessions]
     left_at = histories.pages[first_views - 1].astype(np.int64)
@@ -125,17 +133,19 @@ def path_entries(histories: Histories, site: Site, settings: BlendSettings) -> E
         before = np.roll(histories.dwell, 2)
         parts.append((click & (second >= 0) & (before >= 0), key_of(PACE_PAGE, last, pace_of(before), 0), page, decay))
     if settings.clusters and site.segments.n_clusters > 1:
-        cluster = site.segments.profiles(histories)[0].argmax(axis=1)[histories.view_visitors]
+        hmm, clusters = site.segments.site, site.segments.clusters
+        logs = log_likelihoods(views_of(histories, hmm.idle_seconds), clusters.chains(hmm))
+        cluster = (logs.T + np.log(clusters.weights)).argmax(axis=1)[histories.view_visitors]
         parts.append((click, key_of(CLUSTER_PATH, last, cluster, 0), page, decay))
         parts.append((page >= 0, key_of(CLUSTER_PAGE, cluster, 0, 0), page, decay))
     return _entries(*parts)
 
 
-def blend_counts(settings: BlendSettings) -> list[Count]:
-    """The table of pages, then those of clicks, neighbours and paths."""
+def blend_counts(settings: BlendSettings, sections: np.ndarray | None = None) -> list[Count]:
+    """The table of pages, then those of clicks, neighbours and paths. Giving `sections` saves working them out."""
     return [
         Count("blend-pages", page_entries, per_row=1),
         Count("blend-follows", follow_entries, per_row=100, limit=500_000),
         Count("blend-near", near_entries, per_row=60, limit=750_000),
-        Count("blend-paths", partial(path_entries, settings=settings), per_row=100, limit=500_000),
+        Count("blend-paths", partial(path_entries, settings=settings, sections=sections), per_row=100, limit=500_000),
     ]

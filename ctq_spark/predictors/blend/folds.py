@@ -59,7 +59,7 @@ def _replays(training: Training, names: Names, limit: int) -> Iterator[Fold]:
         return
     # The HMMs have seen the answers to these questions, so they get no say.
     settings = training.settings.blend.model_copy(update={"clusters": False})
-    pages, *pairs = blend_counts(settings)
+    pages, *pairs = blend_counts(settings, names.sections)
     horizon = HORIZON if len(clicks) > REPLAYS * limit else 0
     for moment, following in pairwise(np.quantile(clicks, np.linspace(FIRST_REPLAY, 1, REPLAYS + 1))):
         known = sample.before(moment)
