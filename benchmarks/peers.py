@@ -30,7 +30,7 @@ STEPS = """
     )
     SELECT visitor, time, page, referrer,
         sum(CAST(begins AS int)) OVER visit AS session,
-        CASE WHEN NOT lead(begins) OVER visit THEN lead(time) OVER visit - time END AS dwell
+        CASE WHEN NOT lead(begins) OVER visit THEN (lead(time) OVER visit) - time END AS dwell
     FROM paired WHERE begins OR page != previous
     WINDOW visit AS (PARTITION BY visitor ORDER BY time)
 """
@@ -45,7 +45,6 @@ SESSIONS = """
 
 
 def _sessions(spark, logs, output):
-    # One field that a filter needs is cheaper to find by a pattern of its own than by the whole line's.
     patterns = {
         "address": r"^(\S+)",
         "stamp": r"\[([^\]]+)\]",

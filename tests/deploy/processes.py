@@ -73,9 +73,13 @@ def wait_for(condition):
     return result
 
 
+def read(table):
+    return DeltaTable(table).to_pyarrow_table().to_pandas()
+
+
 def check_output(where, views):
     """Every view is stored once, every visitor has a full list, and Recommender gives the same one."""
-    page_views, lists = (DeltaTable(f"{where}/{name}").to_pandas() for name in ("page_views", "recommendations"))
+    page_views, lists = (read(f"{where}/{name}") for name in ("page_views", "recommendations"))
     assert len(page_views) == views
     assert lists.groupby("visitor").size().to_dict() == dict.fromkeys(page_views["visitor"], 20)
     visitor = lists["visitor"][0]

@@ -8,10 +8,9 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from deltalake import DeltaTable
 
 from tests.deploy.environments import AIRFLOW, CHECKOUT, environment
-from tests.deploy.processes import LOOPBACK, check_output, free_ports, run, server, wait_for
+from tests.deploy.processes import LOOPBACK, check_output, free_ports, read, run, server, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -55,7 +54,7 @@ def test_the_dag_runs_the_job_on_local_spark(airflow, logs, tmp_path):
     run(airflow, "dags", "test", "ctq", "2024-03-04T03:00:00+00:00", **variables)
     assert dict(query("SELECT task_id, state FROM task_instance")) == dict.fromkeys(STAGES, "success")
     check_output("lake", logs.views)
-    assert DeltaTable("lake/runs").to_pandas()["date"].tolist() == [dt.date(2024, 3, 3)]
+    assert read("lake/runs")["date"].tolist() == [dt.date(2024, 3, 3)]
     assert Path("lake/report.html").exists()
 
 
