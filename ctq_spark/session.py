@@ -119,7 +119,16 @@ def _launch(settings: dict[str, str], uris: list[str]) -> Any:
         {"SPARK_DIST_CLASSPATH": class_path, "SPARK_LOCAL_IP": "127.0.0.1"},
     )
     archive.keep_from(gateway)
+    # Exit handlers run last first: Spark stops, its JVM may write the archive, and then the scratch folder goes.
+    atexit.register(_stop)
     return gateway
+
+
+def _stop() -> None:
+    from pyspark import SparkContext
+
+    if context := SparkContext._active_spark_context:
+        context.stop()
 
 
 def start_spark(uris: Iterable[str] = ()) -> "SparkSession":

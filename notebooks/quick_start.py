@@ -13,6 +13,8 @@ source, output, state = map(dbutils.widgets.get, ["input", "output", "state"])
 
 # COMMAND ----------
 
+from pathlib import Path
+
 import ctq_spark
 from ctq_spark.synthetic import write_logs
 
@@ -42,3 +44,11 @@ display(spark.table(f"{output}.recommendations").where("rank <= 3").orderBy("vis
 # COMMAND ----------
 
 display(spark.table(f"{output}.next_pages").where("rank <= 3").orderBy("page", "rank").limit(30))
+
+# COMMAND ----------
+
+# MAGIC %md ## The report
+
+# COMMAND ----------
+
+displayHTML(Path(state, "report.html").read_text("utf-8"))

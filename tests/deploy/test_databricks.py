@@ -64,7 +64,8 @@ def notebooks(names, **widgets):
     for name in names:
         path, shown = CHECKOUT / "notebooks" / f"{name}.py", []
         assert path.read_text().startswith("# Databricks notebook source\n")
-        runpy.run_path(str(path), {"spark": start_spark(), "dbutils": dbutils, "display": shown.append})
+        given = {"spark": start_spark(), "dbutils": dbutils, "display": shown.append, "displayHTML": str.encode}
+        runpy.run_path(str(path), given)
         tables = [frame.toPandas() for frame in shown]
         print(*tables, sep="\n")
         assert tables
