@@ -1,17 +1,25 @@
 """Questions cut from histories at one moment: what was known before it, and what visitors did after it."""
 
 import numpy as np
+import pyarrow as pa
 
 from ctq_spark.core.histories import UNKNOWN, Histories
 from ctq_spark.core.ragged import offsets_of, run_starts, spans
 from ctq_spark.predictors.base import PAST_VIEWS, Contexts, Questions, Site
 
 
-def ask(histories: Histories, moment: float, site: Site, limit: int | None = None) -> Questions:
+def ask(
+    histories: Histories, moment: float, site: Site, limit: int | None = None, names: pa.StringArray | None = None
+) -> Questions:
     """Every next click from `moment` on, then the first new visit of everyone who was seen before it.
 
-    `limit` keeps a seeded sample of that many questions of each kind.
+    `limit` keeps a seeded sample of that many questions of each kind. `names` are those of the vocabulary and then of
+    other pages that the histories hold. A model knows such a page only by its name.
     """
+    named = histories
+    if names is not None:
+        numbers = np.arange(len(names))
+        histories = named.renumbered(np.where(numbers < len(site.vocabulary), numbers, UNKNOWN))
     starts = histories.session_offsets[:-1]
     follows = np.ones(histories.n_views, bool)
     follows[starts] = False
@@ -28,9 +36,11 @@ def ask(histories: Histories, moment: float, site: Site, limit: int | None = Non
     asked, rows = np.unique(visitors, return_inverse=True)
     known = histories.take(asked).before(moment)
     membership, stationary = site.segments.profiles(known)
-    contexts = Contexts(current, known.latest(PAST_VIEWS).take(rows), membership[rows], stationary[rows])
+    present = np.append(named.pages[clicks - 1], np.full(len(visits), UNKNOWN))
+    last_names = None if names is None else names.take(pa.array(present, mask=present < 0))
+    contexts = Contexts(current, known.latest(PAST_VIEWS).take(rows), membership[rows], stationary[rows], last_names)
 
-    answers, lengths = _first_views(histories, visits)
+    answers, lengths = _first_views(named, visits)
     answers = np.append(clicks, answers)
     offsets = offsets_of(np.append(np.ones(len(clicks), np.int64), lengths))
     return Questions(contexts, visitors, offsets, histories.pages[answers], histories.dwell[answers])

@@ -89,20 +89,11 @@ class Examiner:
 
     def batches(self, histories: Histories) -> Iterator[Questions]:
         """The questions of a few whole visitors at a time. Their `visitors` are places in `histories`."""
-        known = len(self.site.vocabulary)
-        numbers = np.where(np.arange(len(self.names)) < known, np.arange(len(self.names)), -1)
         active, later_views = np.unique(histories.view_visitors[histories.times >= self.moment], return_counts=True)
         for visitors in np.split(active, np.flatnonzero(run_starts(later_views.cumsum() // QUESTIONS_AT_ONCE)))[1:]:
-            some = histories.take(visitors)
-            questions = ask(some.renumbered(numbers), self.moment, self.site)
+            questions = ask(histories.take(visitors), self.moment, self.site, names=self.names)
             if len(questions):
-                # The next clicks come first, in order. A page that training never saw is still known by its name.
-                present = np.full(len(questions), -1)
-                clicks = np.flatnonzero((some.dwell[:-1] >= 0) & (some.times[1:] >= self.moment))
-                present[: len(clicks)] = some.pages[clicks]
-                names = self.names.take(pa.array(present, mask=present < 0))
-                contexts = replace(questions.contexts, last_names=names)
-                yield replace(questions, contexts=contexts, visitors=visitors[questions.visitors])
+                yield replace(questions, visitors=visitors[questions.visitors])
 
     def tally(self, lists: Scored, questions: Questions, tasks: Iterable[str], probabilistic: bool) -> Tally:
         """A listed page numbered past the vocabulary takes a place, and is never right."""

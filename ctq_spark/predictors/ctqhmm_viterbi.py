@@ -1,6 +1,6 @@
 """`ctqhmm-viterbi`: the paper's rule [27-29]."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,8 +9,11 @@ from ctq_spark.core.ragged import owners
 from ctq_spark.core.recurrences import WIDTH, log_likelihoods, views_of, viterbi
 from ctq_spark.core.segments import Segments
 from ctq_spark.core.top_pages import Beliefs
-from ctq_spark.predictors.base import Contexts
+from ctq_spark.predictors.base import Contexts, Request, Scored, Site
 from ctq_spark.predictors.ctqhmm import Ctqhmm
+from ctq_spark.predictors.sparse import scaled, with_prior
+
+POPULAR_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -18,7 +21,13 @@ class CtqhmmViterbi(Ctqhmm):
     """The emissions of one interest in the likeliest cluster: the most frequent on the session's Viterbi path.
 
     The latest wins a tie. With no known page to go on, it is the interest in which the visitor spends most time.
+    An interest may hold only a few real pages, so its emissions are smoothed with popularity.
     """
+
+    def score(self, site: Site, contexts: Contexts, request: Request) -> Scored:
+        found = scaled(super().score(site, contexts, replace(request, n=request.n + 100)), 1 - POPULAR_SHARE)
+        mass = np.full(len(contexts), POPULAR_SHARE)
+        return with_prior(found, mass, site.popularity, site.most_popular, contexts, request)
 
     def beliefs(self, segments: Segments, contexts: Contexts) -> Beliefs:
         views, chains = views_of(contexts.current, segments.site.idle_seconds), self.chains(segments)

@@ -31,7 +31,7 @@ def site_and_contexts():
     sessions = histories.slices(histories.session_offsets[:36], histories.session_offsets[1:37])
     current = Histories.concatenate([sessions, histories_of([[], [], [[UNKNOWN]], [[3, UNKNOWN]]])])
     past = histories.take(np.arange(100, 140)).latest(2)
-    return Site(vocabulary, 0.0, np.ones(PAGES), segments), Contexts(current, past, *segments.profiles(past))
+    return Site(vocabulary, 0.0, np.ones(PAGES) / PAGES, segments), Contexts(current, past, *segments.profiles(past))
 
 
 def forward(session, starts, transitions, emissions, stays):
@@ -57,7 +57,8 @@ def expected_scores(model, segments, context):
         return np.einsum("ki,kip->p", joint / joint.sum(), emissions)
     cluster = joint.sum(1).argmax()
     path = viterbi(views_of(session, 600), clusters.chains(site), np.array([cluster]))
-    return emissions[cluster, Counter(path[::-1]).most_common(1)[0][0] if begun else context.stationary.argmax()]
+    interest = Counter(path[::-1]).most_common(1)[0][0] if begun else context.stationary.argmax()
+    return 0.9 * emissions[cluster, interest] + 0.1 / PAGES
 
 
 @pytest.mark.parametrize("n", [1, 20, 1000])
@@ -70,5 +71,7 @@ def test_candidates_are_the_top_of_the_dense_distribution(site_and_contexts, mod
     for row, wanted in enumerate(request.wanted(contexts)):
         scores = expected_scores(model, site.segments, contexts.take(np.array([row]))) * ELIGIBLE
         items = slice(*found.offsets[row : row + 2])
-        assert_allclose(found.scores[items], np.sort(scores[scores > 0])[::-1][:wanted], 1e-4)
+        # A smoothed list comes in no order, and holds whatever ties with its last page.
+        best = np.sort(found.scores[items])[::-1][:wanted] if model is CtqhmmViterbi else found.scores[items]
+        assert_allclose(best, np.sort(scores[scores > 0])[::-1][:wanted], 1e-4)
         assert_allclose(found.scores[items], scores[found.pages[items]], 1e-4)
