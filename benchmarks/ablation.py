@@ -1,6 +1,6 @@
-"""What clusters, dwell and the fitted ranker add to the blend, on the newest clicks of each file.
+"""What clusters, dwell and the fitted ranker add to the blend, on the newest clicks of each file and of a planted site.
 
-usage: python -m benchmarks.ablation VIEWS.csv[.gz] ...    (columns visitor, time, page)
+usage: python -m benchmarks.ablation [VIEWS.csv[.gz] ...]    (columns visitor, time, page)
 """
 
 import argparse
@@ -16,6 +16,7 @@ from ctq_spark.evaluation.questions import ask
 from ctq_spark.predictors.base import Request
 from ctq_spark.predictors.ranking import rank
 from ctq_spark.predictors.settings import PredictorSettings
+from ctq_spark.synthetic import plant_histories
 from ctq_spark.training.holdout import click_times
 from tests.predictors.local import read_histories, train_locally
 
@@ -44,23 +45,27 @@ def answered(histories, vocabulary, moment, **switches):
     return questions, reciprocal_ranks(lists, questions)
 
 
+def report(name, histories, vocabulary):
+    """Prints MRR@20, and each variant's change in it with a 95% interval, paired by question."""
+    moment = np.quantile(click_times(histories), 1 - HELD_OUT)
+    questions, whole = answered(histories, vocabulary, moment)
+    parts = [answered(histories, vocabulary, moment, **switches)[1] for switches in VARIANTS.values()]
+    in_session = questions.contexts.lengths > 0
+    for kind, rows in (("next click", in_session), ("next visit", ~in_session)):
+        if rows.sum() >= FEWEST_QUESTIONS:
+            changes = (interval((part - whole)[rows], questions.visitors[rows]) for part in parts)
+            cells = " | ".join(f"{mean:+.4f} ± {high - mean:.4f}" for mean, _, high in changes)
+            print(f"| {name} | {kind} | {rows.sum():,} | {whole[rows].mean():.4f} | {cells} |", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("files", nargs="+", type=Path)
+    parser.add_argument("files", nargs="*", type=Path)
+    files = parser.parse_args().files
     print(f"| set | question | asked | MRR@20 | {' | '.join(VARIANTS)} |\n{'|---' * (4 + len(VARIANTS))}|")
-    for file in parser.parse_args().files:
-        histories, vocabulary, _ = read_histories(file)
-        moment = np.quantile(click_times(histories), 1 - HELD_OUT)
-        questions, whole = answered(histories, vocabulary, moment)
-        parts = [answered(histories, vocabulary, moment, **switches)[1] for switches in VARIANTS.values()]
-        in_session = questions.contexts.lengths > 0
-        for kind, rows in (("next click", in_session), ("next visit", ~in_session)):
-            if rows.sum() >= FEWEST_QUESTIONS:
-                changes = (interval((part - whole)[rows], questions.visitors[rows]) for part in parts)
-                cells = " | ".join(f"{mean:+.4f} ± {high - mean:.4f}" for mean, _, high in changes)
-                print(
-                    f"| {file.parent.name} | {kind} | {rows.sum():,} | {whole[rows].mean():.4f} | {cells} |", flush=True
-                )
+    for file in files:
+        report(file.parent.name, *read_histories(file)[:2])
+    report("planted", *plant_histories(5000, 17, links=0.3).for_training())
 
 
 if __name__ == "__main__":
