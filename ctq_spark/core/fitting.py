@@ -11,7 +11,7 @@ from scipy.optimize import linear_sum_assignment
 from ctq_spark.core.clusters import HEAD, Clusters, estimated, mixture_counts
 from ctq_spark.core.divergence import distinct
 from ctq_spark.core.histories import Histories
-from ctq_spark.core.labels import cluster_labels, interest_labels
+from ctq_spark.core.labels import RELATED, cluster_labels, interest_labels
 from ctq_spark.core.levels import FIRST_PASSES, GreedyLevel, SoftLevel, group_counts
 from ctq_spark.core.merge import merge_down, ward_groups
 from ctq_spark.core.placing import Placing, sections
@@ -177,7 +177,7 @@ def fit_clusters(
         if not warm:
             order, ancestors = _matched(site, clusters, previous.clusters, views)
             clusters = clusters.take(order)
-        gone = set(previous.interest_labels) - set(interests)
+        gone = {label.removesuffix(RELATED) for label in set(previous.interest_labels) - set(interests)}
         for cluster in np.flatnonzero(ancestors >= 0) if previous.n_clusters > 1 else ():
             label = previous.cluster_labels[ancestors[cluster]]
             kept[cluster] = None if any(name in label for name in gone) else label

@@ -9,11 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from ctq_spark.core.clusters import Clusters
+from ctq_spark.core.dwell import BINS
 from ctq_spark.core.placing import spread
 from ctq_spark.core.site_model import SiteModel, normalised
 from ctq_spark.core.vocabulary import Vocabulary
 
 LONGEST = 40
+RELATED = " and related"
 PAGES_READ = 60
 MOST = 0.6
 """A category, section or page names an interest when it holds this share of it."""
@@ -86,13 +88,20 @@ def interest_labels(
             options.append(f"{options[0]}: {short(name)}")
         if not alone:
             options += [short(f"{f}*") for f in _folders(name) if shares[f] >= MOST and everywhere[f] < MOST][:1]
-        found[interest] = _first_free(options, short(name) + ("" if alone else " and related"), found)
+        found[interest] = _first_free(options, short(name) + ("" if alone else RELATED), found)
         pages[interest] = name
     return tuple(map(str, found)), tuple(pages)
 
 
 def _habit(ratio: float, notable: float, low: str, high: str) -> str:
     return f", {high}" if ratio > notable else f", {low}" if ratio < 1 / notable else ""
+
+
+def _unlike(order: np.ndarray, interests: Sequence[str]) -> np.ndarray:
+    """Without the interests that only repeat the folder of one before them, as `/toys/*` does `/toys`."""
+    stems = [interests[interest].removesuffix(RELATED).removesuffix("*").rstrip("/") + "/" for interest in order]
+    repeats = [any(stem.startswith(s) or s.startswith(stem) for s in stems[:place]) for place, stem in enumerate(stems)]
+    return order[~np.array(repeats)]
 
 
 def cluster_labels(
@@ -102,14 +111,16 @@ def cluster_labels(
     if len(clusters) == 1:
         return ("all visitors",)
     excess = clusters.occupancy * np.log(clusters.occupancy / site.occupancy)
-    ratios = (clusters.moments[..., 0] + 1) / (site.moments[:, 0] + 1)
-    paces = np.exp((clusters.occupancy * np.log(ratios)).sum(1))
+    # Dwell bins double, so the mean bin is a mean logarithm, which a few idle tabs cannot move.
+    bins = clusters.stays[..., :BINS] @ np.arange(BINS)
+    views = normalised((clusters.occupancy * (clusters.weights * clusters.views)[:, None]).T).T
+    paces = np.exp2((clusters.occupancy * (bins - (views * bins).sum(0))).sum(1))
     depths = clusters.views / (clusters.weights @ clusters.views)
     found = list(kept)
     for cluster, pace in enumerate(paces):
         if found[cluster] is None:
-            order = np.argsort(-excess[cluster], kind="stable")[:3]
-            names = [interests[interest] for interest in order]
+            order = _unlike(np.argsort(-excess[cluster], kind="stable"), interests)[:3]
+            names = [interests[interest].removesuffix(RELATED) for interest in order]
             shown = 2 if (excess[cluster, order[1:2]] > excess[cluster, order[0]] / 3).any() else 1
             suffix = _habit(depths[cluster], NOTABLE_DEPTH, "few views", "many views")
             suffix = suffix or _habit(pace, NOTABLE_PACE, "short stays", "long stays")
