@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import partial
-from itertools import chain, count
+from itertools import chain, count, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -52,6 +52,17 @@ def _group_shares(vocabulary: Vocabulary, pages: np.ndarray, weights: np.ndarray
     return shares
 
 
+def leading_pages(site: SiteModel, public: np.ndarray, most: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each interest, its likeliest public pages and their emissions."""
+    emissions = spread(site.support, site.emissions * public[:, None], site.n_interests).T.tocsr()
+    emissions.eliminate_zeros()
+    found = []
+    for start, stop in pairwise(emissions.indptr):
+        best = start + np.argsort(-emissions.data[start:stop], kind="stable")[:most]
+        found.append((emissions.indices[best], emissions.data[best]))
+    return found
+
+
 def interest_labels(
     site: SiteModel, vocabulary: Vocabulary, labels: Sequence[str] = (), sources: Sequence[str] = ()
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -65,8 +76,7 @@ def interest_labels(
         if page >= 0 and vocabulary.public[page]:
             found[interest], pages[interest] = labels[interest], sources[interest]
 
-    emissions = spread(site.support, site.emissions * vocabulary.public[:, None], site.n_interests).T.tocsr()
-    emissions.eliminate_zeros()
+    by_interest = leading_pages(site, vocabulary.public, PAGES_READ)
     leading = np.flatnonzero(vocabulary.public)[: 10 * PAGES_READ]
     everywhere = _group_shares(vocabulary, leading, vocabulary.visitors[leading] + 1.0)
     common = [group for group, share in everywhere.items() if group and group.endswith("/") and share >= MOST]
@@ -74,9 +84,7 @@ def interest_labels(
     for interest in np.argsort(-site.occupancy, kind="stable"):
         if found[interest] is not None:
             continue
-        row = slice(*emissions.indptr[interest : interest + 2])
-        order = np.argsort(-emissions.data[row], kind="stable")[:PAGES_READ]
-        members, weights = emissions.indices[row][order], emissions.data[row][order]
+        members, weights = by_interest[interest]
         if not len(members):
             found[interest] = _first_free([], "rarely viewed pages", found)
             continue

@@ -65,6 +65,10 @@ class SiteModel:
         """float64 [pages, WIDTH]: P(interest | page)."""
         return normalised(self.emissions * self.occupancy[self.support])
 
+    def main_interests(self) -> np.ndarray:
+        """int32 [pages]: each page's likeliest interest."""
+        return self.support[np.arange(len(self.support)), self.shares().argmax(1)].astype(np.int32)
+
 
 def normalised(weights: np.ndarray) -> np.ndarray:
     """Each row over its sum."""
@@ -109,7 +113,7 @@ def site_counts(site: SiteModel, views: Views) -> Counts:
 
 
 def maximised(site: SiteModel, counts: Counts) -> SiteModel:
-    """The M-step, which raises the log-likelihood plus `log_prior`."""
+    """The M-step, which raises the log-likelihood plus each pseudo-count times the logarithm of its parameter."""
     even = ROW_PRIOR / site.n_interests
     stays, sums, views = counts.stays[0, :, :MISSING], counts.dwell_sums[0], counts.stays.sum()
     overall = sums[:, 1:].sum(0) / sums[:, 0].sum() if sums[:, 0].any() else np.ones(2)

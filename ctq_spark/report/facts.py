@@ -9,6 +9,7 @@ from scipy.sparse import coo_array
 from ctq_spark.core.clusters import mixture_counts
 from ctq_spark.core.dwell import MISSING, MOMENT_PRIOR
 from ctq_spark.core.histories import Histories
+from ctq_spark.core.labels import leading_pages
 from ctq_spark.core.ragged import places
 from ctq_spark.core.recurrences import views_of
 from ctq_spark.predictors.base import Site
@@ -104,7 +105,7 @@ def _habits(site: Site, sample: Histories) -> tuple[Habits, np.ndarray]:
     """The habits, and each visitor's likeliest cluster."""
     model, width = site.segments.site, site.segments.n_interests + 1
     counts, membership = mixture_counts(model, site.segments.clusters, views_of(sample, model.idle_seconds))
-    main = np.append(np.take_along_axis(model.support, model.shares().argmax(1)[:, None], 1).astype(int), width - 1)
+    main = np.append(model.main_interests(), width - 1)
     step = places(sample.session_offsets)
     early = step < STEPS
     cells = step[early] * width + main[sample.pages[early]]
@@ -159,13 +160,5 @@ def _moves(pairs: Routes, page: int, views: int) -> tuple[Move, ...]:
 
 
 def _interest_pages(site: Site) -> tuple[dict[int, float], ...]:
-    model = site.segments.site
-    pages, slots = np.nonzero(model.emissions * site.vocabulary.public[:, None])
-    shape = model.n_interests, len(site.vocabulary)
-    rows = coo_array((model.emissions[pages, slots], (model.support[pages, slots], pages)), shape).tocsr()
-    found = []
-    for interest in range(model.n_interests):
-        row = slice(*rows.indptr[interest : interest + 2])
-        best = np.argsort(-rows.data[row], kind="stable")[:INTEREST_PAGES]
-        found.append(dict(zip(rows.indices[row][best].tolist(), rows.data[row][best].tolist(), strict=True)))
-    return tuple(found)
+    leading = leading_pages(site.segments.site, site.vocabulary.public, INTEREST_PAGES)
+    return tuple(dict(zip(pages.tolist(), shares.tolist(), strict=True)) for pages, shares in leading)

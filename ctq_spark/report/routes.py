@@ -33,11 +33,16 @@ class Routes(NamedTuple):
     def typical(self, sizes: np.ndarray, cluster: int) -> tuple[Route, ...]:
         """The routes that are both common in a cluster and commoner there than on the site, best first."""
         own, everyone = self.visitors[:, cluster], self.visitors.sum(1)
-        found = np.flatnonzero(own >= FEWEST_VISITORS)
+        # A page has to stand out. Paths are so many that the ones which stand out most are rare.
+        single = self.pages.shape[1] == 1
+        usable = own >= FEWEST_VISITORS
+        if single and len(sizes) > 1:
+            # By its share of the visitors, or, since short visits reach few pages, of the pages that they view.
+            usable &= (own * sizes.sum() > everyone * sizes[cluster]) | (own * everyone.sum() > everyone * own.sum())
+        found = np.flatnonzero(usable)
         # Against all the routes that it takes, or a cluster of long visits would stand out on every page.
         lift = own[found] / everyone[found] * (everyone.sum() / max(own.sum(), 1))
-        # A page has to stand out. Paths are so many that the ones which stand out most are rare.
-        weight = np.log(np.maximum(lift, 1)) if self.pages.shape[1] == 1 else np.log1p(lift)
+        weight = np.log(np.maximum(lift, 1)) if single else np.log1p(lift)
         best = found[np.lexsort((-own[found], -own[found] * weight))[:KEPT]]
         return tuple(
             Route(tuple(self.pages[r].tolist()), int(own[r]), own[r] / sizes[cluster], everyone[r] / sizes.sum())

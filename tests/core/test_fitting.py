@@ -32,10 +32,6 @@ def departments(vocabulary):
     return np.array([name.split("/")[1] for name in vocabulary.names.to_pylist()])
 
 
-def leading_interests(site):
-    return site.support[np.arange(len(site.support)), site.shares().argmax(1)].astype(int)
-
-
 def anonymous(vocabulary):
     return replace(vocabulary, names=vocabulary_of(len(vocabulary)).names)
 
@@ -96,14 +92,14 @@ def test_dwell_totals_agree_between_pages_and_interests(segments):
 def test_interests_are_found_from_sessions_alone(training):
     histories, vocabulary = training
     site = fit_site(histories, lambda step: step(histories), anonymous(vocabulary), EIGHT)
-    assert accuracy(leading_interests(site), np.unique(departments(vocabulary), return_inverse=True)[1]) > 0.95
+    assert accuracy(site.main_interests(), np.unique(departments(vocabulary), return_inverse=True)[1]) > 0.95
 
 
 def test_categories_seed_and_name_the_interests(training):
     histories, vocabulary = training
     categories = np.char.title(departments(vocabulary))
     found = fit_locally(histories, replace(anonymous(vocabulary), categories=pa.array(categories)))
-    assert_array_equal(np.array(found.interest_labels)[leading_interests(found.site)], categories)
+    assert_array_equal(np.array(found.interest_labels)[found.site.main_interests()], categories)
 
 
 @pytest.mark.parametrize("vote_cells", [placing.VOTE_CELLS, 0])
@@ -112,7 +108,7 @@ def test_pages_outside_the_sample_join_their_neighbours(monkeypatch, vote_cells)
     histories, vocabulary = plant_histories(6000, 8, 1, pages=200, interests=20).for_training()
     sample = histories.where(histories.pages < 160)
     site = fit_site(sample, lambda step: step(histories), anonymous(vocabulary), SegmentSettings(interests=20))
-    interest, department = leading_interests(site), departments(vocabulary)
+    interest, department = site.main_interests(), departments(vocabulary)
     right = [interest[page] == interest[np.argmax(department == department[page])] for page in range(160, 200)]
     assert np.mean(right) > 0.9
 
@@ -121,7 +117,7 @@ def test_pages_never_viewed_join_their_section(training):
     histories, vocabulary = training
     names = vocabulary.names.to_pylist()
     site = fit_locally(histories, vocabulary_of([*names, "/toys/new"]), EIGHT).site
-    assert leading_interests(site)[80] == leading_interests(site)[names.index("/toys")]
+    assert site.main_interests()[80] == site.main_interests()[names.index("/toys")]
 
 
 @pytest.mark.parametrize("remerge", [False, True])
@@ -134,7 +130,7 @@ def test_a_warm_start_keeps_numbers_and_labels_on_a_new_vocabulary(training, seg
     warm = fit_locally(later.renumbered(numbers), reversed_names, EIGHT, shuffled, carried, remerge)
     assert warm.cluster_labels == ("c", "a", "b")
     assert warm.interest_labels == segments.interest_labels
-    assert_array_equal(leading_interests(warm.site)[numbers], leading_interests(segments.site))
+    assert_array_equal(warm.site.main_interests()[numbers], segments.site.main_interests())
     before, after = shuffled.profiles(later)[0], warm.profiles(later.renumbered(numbers))[0]
     assert np.mean(before.argmax(1) == after.argmax(1)) > 0.95
 
@@ -144,7 +140,7 @@ def test_a_model_that_no_longer_fits_is_seeded_anew(training, segments):
     assert fit_locally(*training, None, tiny, SAME).n_clusters == 3 > tiny.n_clusters
     assert fit_locally(*training, SegmentSettings(interests=5), segments, SAME).n_interests == 5
     moved = fit_locally(*training, EIGHT, segments, np.full(80, UNKNOWN))
-    assert len(set(leading_interests(moved.site))) == 8
+    assert len(set(moved.site.main_interests())) == 8
     assert rebased(moved, tiny.site, training[0]).profiles(training[0])[1].shape == (1500, tiny.n_interests)
 
 

@@ -29,10 +29,15 @@ def test_a_path_does_not_turn_back():
 
 
 def test_a_page_that_everyone_views_sets_nobody_apart():
-    histories = histories_of([[[0, 1]]] * 4 + [[[0]]] + [[[0, 2]]] * 5)
+    histories = histories_of([[[0, 1]]] * 4 + [[[0, 2]]] * 6)
     routes = find_routes(histories, np.ones(3, bool), np.repeat([0, 1], 5), 2, 1)
-    best = routes.typical(np.array([5, 5]), 0)[0]
+    [best] = routes.typical(np.array([5, 5]), 0)
     assert (best.pages, best.visitors, best.share, best.site_share) == ((1,), 4, 0.8, 0.4)
+
+
+def test_a_lone_cluster_gets_its_most_visited_pages():
+    routes = find_routes(histories_of([[[0, 1]]] * 3 + [[[1]]]), np.ones(2, bool), np.zeros(4, int), 1, 1)
+    assert [route.pages for route in routes.typical(np.array([4]), 0)] == [(1,), (0,)]
 
 
 def test_attention_weighs_views_by_dwell():
