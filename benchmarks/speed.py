@@ -23,7 +23,7 @@ from ctq_spark.local.java import cache_folder
 
 
 def column(table, name):
-    return DeltaTable(table).to_pyarrow_table(columns=[name])[name]
+    return DeltaTable(table).to_pyarrow_dataset().to_table([name])[name]
 
 
 def check_sessions(pages, peer_pages):

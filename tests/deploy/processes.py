@@ -74,7 +74,7 @@ def wait_for(condition):
 
 
 def read(table):
-    return DeltaTable(table).to_pyarrow_table().to_pandas()
+    return DeltaTable(table).to_pyarrow_dataset().to_table().to_pandas()
 
 
 def check_output(where, views):
