@@ -35,9 +35,7 @@ def main():
     parser.add_argument("sets", nargs="*")
     arguments = parser.parse_args()
     peers = json.loads((arguments.bench / "peers.json").read_text())
-    spark, leads = start_spark(), []
-    print(f"| set | question | metric | best peer | blend | lead | with min_visitors={DEFAULT_MIN_VISITORS} |")
-    print("|---|---|---|---|---|---|---|")
+    spark, leads, rows = start_spark(), [], []
     for name in arguments.sets or peers:
         ours, default = (scored(spark, arguments.bench, name, least) for least in (1, DEFAULT_MIN_VISITORS))
         for question, rivals in peers[name].items():
@@ -46,12 +44,12 @@ def main():
                 lead = ours[question][metric] / best - 1
                 if (question, metric) == ("next_click", "mrr@20"):
                     leads.append(lead)
-                print(
+                rows.append(
                     f"| {name} | {question.replace('_', ' ')} | {metric} | {best:.4f} ({peer}) "
-                    f"| {ours[question][metric]:.4f} | {lead:+.1%} | {default[question][metric]:.4f} |",
-                    flush=True,
+                    f"| {ours[question][metric]:.4f} | {lead:+.1%} | {default[question][metric]:.4f} |"
                 )
-    print(f"\nMean lead in next-click MRR@20: {fmean(leads):+.1%}")
+    print(f"\n| set | question | metric | best peer | blend | lead | with min_visitors={DEFAULT_MIN_VISITORS} |")
+    print("|---" * 7 + "|", *rows, f"\nMean lead in next-click MRR@20: {fmean(leads):+.1%}", sep="\n")
 
 
 if __name__ == "__main__":
