@@ -109,8 +109,9 @@ def read_sessions(
             second, third = np.int64(pages[stop - 2]), np.int64(pages[stop - 3] if length > 2 else UNKNOWN)
             add(clues, row, F.seen_first, np.int64(pages[start]), 1.0)
             add(clues, row, F.seen_last, second, 1.0)
-            add(clues, row, F.path2, key_of(counts.PATH2, last, second, 0), 1.0)
-            add(clues, row, F.path3, key_of(counts.PATH3, last, second, third), 1.0)
+            if last != UNKNOWN:
+                add(clues, row, F.path2, key_of(counts.PATH2, last, second, 0), 1.0)
+                add(clues, row, F.path3, key_of(counts.PATH3, last, second, third), 1.0)
 
 
 @kernel

@@ -9,6 +9,7 @@ from ctq_spark.predictors.reasons import Reason
 
 REASONS = len(Reason)
 POPULAR = int(Reason.POPULAR)
+PERSONAL = (int(Reason.CLUSTER), int(Reason.INTEREST))
 REASON_OF = np.array([int(feature.reason) for feature in FEATURES])
 PROVES = np.array([feature.proves for feature in FEATURES])
 NEUTRAL = (np.arange(len(FEATURES)) >= F.cluster_follows).astype(np.float32)
@@ -70,6 +71,7 @@ def credit(
     values: np.ndarray,
     inputs: np.ndarray,
     slopes: np.ndarray,
+    informed: np.ndarray,
     features: np.ndarray,
     weights: np.ndarray,
     outlook: int,
@@ -107,7 +109,10 @@ def credit(
                     added[REASON_OF[feature]] += effect + each * weights[column] * value
                     true[REASON_OF[feature]] |= PROVES[feature] and value > NEUTRAL[feature]
             best = POPULAR
+            # With no known view there is no cluster or interest to speak of, only the site's prior.
             for reason in range(REASONS):
+                if reason in PERSONAL and not informed[context]:
+                    continue
                 if true[reason] and added[reason] > added[best]:
                     best = reason
             reasons[context, place] = best

@@ -38,6 +38,8 @@ class Candidates(NamedTuple):
     """float32 [chunk, circumstances], on a log scale."""
     topics: np.ndarray
     """int32 [kinds of subject, chunk, candidates]: the pages and interests that a reason may speak of."""
+    informed: np.ndarray
+    """bool [chunk]: whether the visitor has viewed any known page."""
 
 
 @dataclass(frozen=True)
@@ -114,10 +116,11 @@ class Evidence:
         topics[PRESENT_PAGE] = present[:, None]
         if in_session:
             read_sessions(clues, about, *session, current.dwell, traits, names.sections)
-        read_present(clues, present, anchors, *self._steps, clusters, names.order, names.places, names.sections)
         if past.n_views:
             visits = past.dwell, past.times, past.view_sessions
             read_pasts(clues, about, topics[LAST_VISITS_PAGE], *earlier, *visits, present, names.sections, site.now)
+        informed = clues.sizes > 0
+        read_present(clues, present, anchors, *self._steps, clusters, names.order, names.places, names.sections)
         find_rows(clues, tables, layout.columns)
 
         pages = np.empty((len(rows), width), np.int32)
@@ -137,7 +140,7 @@ class Evidence:
             hmm = site.segments.site
             model = hmm.occupancy, hmm.support, hmm.emissions
             lift(values, topics[INTEREST], pages, layout.columns, row_sizes, leanings, *model)
-        return Candidates(rows, pages, values, np.log1p(about, out=about), topics)
+        return Candidates(rows, pages, values, np.log1p(about, out=about), topics, informed)
 
 
 def _untimed(histories: Histories) -> Histories:

@@ -18,7 +18,9 @@ from ctq_spark.predictors.blend.evidence import Evidence
 from ctq_spark.predictors.blend.names import Names
 from ctq_spark.training.holdout import FEWEST_CLICKS, click_times
 
-REPLAYS = 7
+REPLAYS, FEWEST_REPLAYS = 7, 3
+REPLAYED_PAGES = 700_000
+"""A replay costs time for every page, so a large site gets fewer: about this many pages in all."""
 FIRST_REPLAY = 0.2
 """As a share of the sample's clicks."""
 NEWEST_SHARE = 0.25
@@ -47,21 +49,22 @@ def folds_of(training: Training, names: Names, questions: Questions) -> list[Fol
     """The newest first."""
     settings = training.settings.blend
     newest = int(NEWEST_SHARE * settings.questions)
+    replays = min(REPLAYS, max(REPLAYED_PAGES // len(names.order), FEWEST_REPLAYS))
     return [
         Fold(training.site, Evidence.of(training.counts, names, settings), questions, newest),
-        *_replays(training, names, (settings.questions - newest) // REPLAYS),
+        *_replays(training, names, replays, (settings.questions - newest) // replays),
     ]
 
 
-def _replays(training: Training, names: Names, limit: int) -> Iterator[Fold]:
+def _replays(training: Training, names: Names, replays: int, limit: int) -> Iterator[Fold]:
     sample, clicks = training.sample, click_times(training.sample)
     if len(clicks) < FEWEST_CLICKS:
         return
     # The HMMs have seen the answers to these questions, so they get no say.
     settings = training.settings.blend.model_copy(update={"clusters": False})
     pages, *pairs = blend_counts(settings, names.sections)
-    horizon = HORIZON if len(clicks) > REPLAYS * limit else 0
-    for moment, following in pairwise(np.quantile(clicks, np.linspace(FIRST_REPLAY, 1, REPLAYS + 1))):
+    horizon = HORIZON if len(clicks) > replays * limit else 0
+    for moment, following in pairwise(np.quantile(clicks, np.linspace(FIRST_REPLAY, 1, replays + 1))):
         known = sample.before(moment)
         if not known.n_views:
             continue

@@ -61,7 +61,8 @@ class Ranker:
             chosen = np.arange(len(slots))[:, None], slots
             slopes = self.network.slopes(lower[chosen], upper[chosen])
         terms = layout.features, layout.weights, layout.outlook, layout.outlook_weight
-        return slots, shares * self.coverage, credit(slots, found.pages, found.values, inputs, slopes, *terms)
+        reasons = credit(slots, found.pages, found.values, inputs, slopes, found.informed, *terms)
+        return slots, shares * self.coverage, reasons
 
 
 @dataclass(frozen=True)

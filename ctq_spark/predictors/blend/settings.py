@@ -13,4 +13,4 @@ class BlendSettings(Section):
     dwell: bool = True
     """Use dwell as evidence."""
     questions: int = Field(60_000, ge=0, le=500_000)
-    """The most held-out clicks to fit the ranker on, at about 12 kB each. With 0 it keeps its built-in weights."""
+    """The most held-out clicks that the ranker is fitted on. With 0 it keeps its built-in weights."""
