@@ -14,13 +14,17 @@ from ctq_spark.ingest.settings import InputSettings
 from ctq_spark.ingest.spans import Spans, rewrite
 
 # Health checks, and the words by which crawlers that are too new for the list declare themselves.
+# In an IIS log, the plus before their address cannot be told from a second space.
 _UNLISTED = (
     r"(?i:health.?check|kube-probe|GoogleHC|internal dummy connection|Load Balancer Agent|Envoy/HC|Blackbox.Exporter"
     r"|check_http|^Prometheus/|^AlwaysOn$|^Edge Health Probe|Traffic Manager Endpoint Monitor|^Java/"
-    r"|bot(?:[/;)-]|$)|crawler|spider|\+https?://)"
+    r"|bot(?:[/;)-]|$)|crawler|spider|(?:\+|  )https?://)"
 )
-# Phones and browsers whose names look like a crawler's.
-_LOOKALIKES = r"(?i)cubot|Sogou(?:MobileBrowser|MSE|Search)|ViewSonic"
+# A phone's model and build say nothing about who uses it. Nor does an app's name after its built-in browser's.
+_LOOKALIKES = (
+    r"(?i)\(Linux; (?:U; )?Android [\d.]+; (?:[a-z]{2}[-_][a-z]{2}; )?[^;)/]*(?:Build/[^;)]*)?[;)]"
+    r"|cubot|Sogou(?:MobileBrowser|MSE|Search)|ViewSonic|MetaIAB|[^;] (?:Viber|WhatsApp|Sonic)/"
+)
 _MAX_REMEMBERED = 100_000
 _verdicts: dict[bytes, bool] = {}
 

@@ -26,19 +26,22 @@ _USUAL_NAMES = {
         httpRequest.requestUrl ClientRequestURI RequestPath page page_path pagePath path uri cs_uri_stem page_urlpath
         url.path properties.path item_id itemId item product_id article_id content_id page_id sku""",
     "request": "request request_line",
-    "query": "args query_string cs_uri_query page_urlquery url.query",
+    "query": "args query_string request_query request_args cs_uri_query page_urlquery url.query",
+    "logged_query": "query",
     "referrer": """referrer referer http_referer http_referrer page_referrer event_params.page_referrer referrer_url
         request.headers.Referer context.page.referrer properties.referrer properties.$referrer httpRequest.referer
-        ClientRequestReferer request_Referer cs(Referer) http.request.referrer""",
+        ClientRequestReferer request_Referer cs(Referer) http.request.referrer requestHeaders.Referer""",
     "host": """http_host request.host host hostname vhost server_name page_urlhost ClientRequestHost RequestHost
         x-host-header cs-host url.domain""",
     "address": """request.client_ip request.remote_ip request.remote_addr remote_addr remote_address remote_ip
         client_ip clientIp ip ip_address c-ip remote_host ClientHost httpRequest.remoteIp client.ip source.ip""",
-    "forwarded": "http_x_forwarded_for x_forwarded_for forwarded_for xff http_cf_connecting_ip http_x_real_ip",
+    "forwarded": """http_x_forwarded_for x_forwarded_for x_forward_for forwarded_for xff http_cf_connecting_ip
+        http_x_real_ip request.headers.X-Forwarded-For requestHeaders.X-Forwarded-For request_X-Forwarded-For""",
     "user": "remote_user auth_user cs-username ClientUsername",
     "agent": """http_user_agent user_agent useragent request.headers.User-Agent agent ua context.userAgent
-        httpRequest.userAgent ClientRequestUserAgent request_User-Agent cs(User-Agent) user_agent.original""",
-    "cookie": "http_cookie cookie cookies request.headers.Cookie cs(Cookie)",
+        httpRequest.userAgent ClientRequestUserAgent request_User-Agent cs(User-Agent) user_agent.original
+        requestHeaders.User-Agent""",
+    "cookie": "http_cookie cookie cookies request.headers.Cookie requestHeaders.Cookie cs(Cookie)",
     "method": """request_method request.method method http_method verb cs-method httpRequest.requestMethod
         ClientRequestMethod RequestMethod http.request.method""",
     "status": """status status_code http_status response_status response_code response sc-status httpRequest.status
@@ -85,11 +88,15 @@ def choose_columns(names: Sequence[str], settings: InputSettings) -> Columns:
         # Older tools call the client "host", as the common log format does.
         found["address"] = found.pop("host")
     is_log = "status" in found and bool(found.keys() & {"address", "forwarded"})
+    # In an export, "query" is what someone searched for.
+    queries = found.pop("logged_query", ())
     if is_log:
-        users = tuple(name for name in found.get("visitor", ()) if caddy or fold(name) in ("user", "username"))
+        found["query"] = found.get("query", ()) + queries
+        # A server's session id lets its holder in, so it is stored only if input.visitor asks for it.
+        ids = [name for name in found.get("visitor", ()) if fold(name) != "sessionid"]
+        users = tuple(name for name in ids if caddy or fold(name) in ("user", "username"))
         found["user"] = found.get("user", ()) + users
-        found["visitor"] = tuple(name for name in found.get("visitor", ()) if name not in users)
-        found |= {"event": (), "type": (), "event_id": ()}
+        found |= {"visitor": tuple(name for name in ids if name not in users), "type": (), "event_id": ()}
     if "request" in found and all(fold(name) in _WITHOUT_QUERY for name in found.get("page", ())):
         found["page"] = ()
     else:

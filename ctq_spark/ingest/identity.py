@@ -10,13 +10,12 @@ import pyarrow.compute as pc
 from ctq_spark.ingest.account import ADDRESS_BUCKETS
 from ctq_spark.ingest.formats.base import Format
 from ctq_spark.ingest.patterns import search
-from ctq_spark.ingest.records import Aligned, Records
+from ctq_spark.ingest.records import PLACEHOLDERS, Aligned, Records
 from ctq_spark.ingest.settings import InputSettings
 from ctq_spark.ingest.spans import Spans, combinations, rewrite
 from ctq_spark.ingest.urls import nulls
 from ctq_spark.ingest.visitors import ID_BYTES, client_address, keyed_hashes
 
-_NO_ID = pa.array([b"", b"-", b'""', b"null", b"NULL", b"None", b"NaN", b"nan", b"undefined", b"(not set)", b"#N/A"])
 _PLAIN_ADDRESS = r"^[a-z0-9][a-z0-9.-]*$"
 _NONE = pa.scalar(None, pa.binary())
 
@@ -53,7 +52,8 @@ def identify(records: Records, agents: Aligned | None, source: Format, settings:
     messages = pc.binary_join_element_wise(b"client", addresses, agent, b"\n")
     anonymous = addresses.is_valid()
     if "user" in texts:
-        users = _present(texts["user"])
+        # A name may hold spaces, so it takes in any further field beside it. A dash there shows that it is none.
+        users = _present(pc.if_else(search(texts["user"], "^- | -$"), _NONE, texts["user"]))
         messages = pc.coalesce(pc.binary_join_element_wise(b"user", users, b"\n"), messages)
         anonymous = pc.and_(anonymous, users.is_null())
 
@@ -67,7 +67,7 @@ def identify(records: Records, agents: Aligned | None, source: Format, settings:
 
 
 def _present(ids: pa.Array) -> pa.Array:
-    return pc.if_else(pc.is_in(ids, _NO_ID), _NONE, ids)
+    return pc.if_else(pc.is_in(ids, PLACEHOLDERS), _NONE, ids)
 
 
 def _cookie(headers: Spans, name: str) -> pa.Array:

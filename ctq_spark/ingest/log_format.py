@@ -36,7 +36,7 @@ _NGINX = {
     "request_uri": "page", "uri": "path", "document_uri": "path", "args": "query", "query_string": "query",
     "is_args": "query", "host": "host", "server_name": "server", "server_port": "port", "scheme": "scheme",
     "sent_http_content_type": "content_type", "upstream_http_content_type": "content_type",
-    "proxy_protocol_addr": "forwarded",
+    "proxy_protocol_addr": "forwarded", "proxy_add_x_forwarded_for": "forwarded",
 }  # fmt: skip
 _APACHE = {
     "h": "address", "a": "address", "u": "user", "r": "request", "s": "status", "m": "method", "U": "path",
@@ -53,6 +53,8 @@ _STRFTIME = {
     "M": "mm", "S": "ss", "p": "a", "z": "Z", "Z": "Z", "a": "E", "A": "E", "F": "yyyy-MM-dd", "T": "HH:mm:ss",
     "R": "HH:mm", "D": "MM/dd/yy", "j": "D",
 }  # fmt: skip
+_COMMON = '%h %l %u %t "%r" %s %b'
+_TOMCAT_NAMES = {"common": _COMMON, "combined": _COMMON + ' "%{Referer}i" "%{User-Agent}i"'}
 _FREE_TEXT = {"user", "agent", "cookie", "content_type"}
 # Marks the column of a cookie, header or variable that is read only if input.visitor names it.
 NAMED = "named:"
@@ -96,10 +98,13 @@ def compile_log_format(text: str) -> Layout:
 
 def _template(text: str) -> str:
     text = text.strip()
-    if directive := re.fullmatch(r'(?:LogFormat\s+|pattern=)"(.*)"(?:\s+[\w-]+)?', text, re.DOTALL | re.I):
+    if directive := re.fullmatch(
+        r'(?:LogFormat\s+|CustomLog\s+\S+\s+|pattern=)"(.*)"(?:\s+\S+)?', text, re.DOTALL | re.I
+    ):
         text = re.sub(r"\\\n\s*", "", directive[1])
     elif text.startswith(("log_format", "'")):
         text = "".join(part[1:-1] for part in re.findall(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""", text))
+    text = _TOMCAT_NAMES.get(text, text)
     return text.replace('\\"', '"').replace("&quot;", '"').replace("\\t", "\t").removesuffix("\\n")
 
 
@@ -115,6 +120,10 @@ def _column(found: re.Match[str]) -> str | None:
         return "content_type" if (letter, name) == ("o", "content_type") else NAMED + argument
     if (letter, name) == ("p", "remote"):
         return "client_port"
+    if letter == "a" and name in ("c", "peer"):
+        return "peer"
+    if letter == "s" and not argument and ">" not in found[0]:
+        return "first_status"
     return None if letter in ("r", "s") and argument else _APACHE.get(letter)
 
 
@@ -144,12 +153,15 @@ def _finished(fields: list[Field]) -> tuple[Field, ...]:
         "path": None if columns & {"page", "request"} else "page",
         "query": None if columns & {"page", "request"} else "query",
         "server": None if "host" in columns else "host",
+        "peer": None if columns & {"address", "socket"} else "address",
+        "first_status": None if "status" in columns else "status",
         "client_port": None,
     }
     if "time" not in columns or not columns & {"request", "page", "path"}:
         raise ValueError("the log format needs a time (%t, $time_local) and a request (%r, $request) or URL")
     if not any(
-        column in ("address", "socket", "forwarded", "user", "cookie") or NAMED in (column or "") for column in columns
+        column in ("address", "peer", "socket", "forwarded", "user", "cookie") or NAMED in (column or "")
+        for column in columns
     ):
         raise ValueError("the log format needs a client (%h, $remote_addr), a user or a cookie")
     finished = [Field(None, LITERAL, fields[0].closing)] if fields[0].closing else []

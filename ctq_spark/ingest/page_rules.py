@@ -10,7 +10,7 @@ from ctq_spark.ingest.account import NO_PAGE, NOT_UTF8, OTHER_STATUS
 from ctq_spark.ingest.formats.base import Format
 from ctq_spark.ingest.pages import namer
 from ctq_spark.ingest.patterns import matches, names_a_site, search
-from ctq_spark.ingest.records import Aligned, Records
+from ctq_spark.ingest.records import PLACEHOLDERS, Aligned, Records
 from ctq_spark.ingest.settings import PageSettings
 from ctq_spark.ingest.spans import Spans, combinations
 from ctq_spark.ingest.urls import as_text, nulls, site_names, split_urls
@@ -48,7 +48,7 @@ def keep_pages(
     `viewed` and `moved` say which rows of the block are page-view events, and which are permanent redirects.
     """
     codes, distinct = _distinct_urls(records)
-    url_hosts, names, is_url, verbatim = split_urls(distinct, namer(settings), not source.exported)
+    url_hosts, names, is_url, verbatim = split_urls(source.urls(distinct), namer(settings), not source.exported)
     pages = Aligned.of(records, names, codes)
     hosts = _hosts(records, Aligned(pages.codes, url_hosts), source, settings)
 
@@ -58,6 +58,8 @@ def keep_pages(
         records.drop(redirects & detours, OTHER_STATUS)
     if source.strict:
         records.drop(~pages.each(records, is_url), NO_PAGE)
+    elif not is_url.all():
+        records.drop(pages.each(records, pc.is_in(names, PLACEHOLDERS).to_numpy(zero_copy_only=False)), NO_PAGE)
     # A server logs the bytes that it was sent. In an export they are text, saved in another encoding.
     texts = as_text(distinct.to_arrow()) if source.exported else names
     records.reject(pages.each(records, nulls(texts)), NOT_UTF8)
@@ -84,7 +86,8 @@ def _drop_machine_traffic(
     # Most URLs are none of these, and one pass over them is enough to see that.
     if (suspect := matches(pages.values, settings.service_files + settings.feeds)).any():
         service[suspect] = matches(pages.values.filter(suspect), settings.service_files)
-        feeds = suspect & ~service
+        # A manual keeps its pages under /api/ too.
+        feeds[suspect] = ~service[suspect] & ~search(pages.values.filter(suspect), r"^[^?]*\.html?$")
     records.drop(pages.each(records, (static | service) & is_url) & ~viewed[records.rows], ASSET)
 
     media = np.full(len(records.positions), _UNTYPED, np.int8)

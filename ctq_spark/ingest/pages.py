@@ -14,18 +14,21 @@ _QUERY_CHARACTER = r"[!\"$'-:<>A-\[\]-~]"
 _PLAIN_PATH = rf"/(?:{_PATH_CHARACTER}(?:/|{_PATH_CHARACTER})*)?"
 _PLAIN_PARAMETER = f"{_QUERY_CHARACTER}+={_QUERY_CHARACTER}*"
 PLAIN = rf"^{_PLAIN_PATH}(?:\?{_PLAIN_PARAMETER}(?:&{_PLAIN_PARAMETER})*)?$"
-"""A target that only the names of its parameters could change, or a value that holds TOKEN_START."""
-TOKEN_START = "eyJ"
+"""A target that only the names of its parameters could change, or a query that holds SUSPECT."""
+SUSPECT = "eyJ|(?i:[?&](?:code|ticket)=)"
 _is_plain = re.compile(_PLAIN_PATH).fullmatch
 _URL = re.compile(r"(?:[A-Za-z][A-Za-z0-9+.-]*:)?//([^/?#]*)(.*)", re.DOTALL)
+_HOST_AND_PATH = re.compile(r"((?:[a-z0-9-]+\.)+[a-z]{2,}(?::\d+)?)(/.*)", re.DOTALL)
 _BARE_ADDRESS = re.compile(r"\[.*|[\d.]*(:\d*)?|.*:.*:.*")
 _HOST_NAME = re.compile(r"[^\W_][\w.-]{0,252}")
 _SESSION_IN_PATH = re.compile(r";(?:jsessionid|phpsessid|sessionid|sid)=[^/;]*|/\((?:[A-Z]\([\w-]+\))+\)(?=/)", re.I)
+_PATH_PARAMETER = re.compile(r";([\w.-]+)=[^/;]*")
 _ESCAPES = re.compile(r"(?:%[0-9A-Fa-f]{2})+")
 _UNRESERVED = re.compile(r"[A-Za-z0-9._~-]|[^\x00-\x9f\udc80-\udcff]")
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\udc80-\udcff]|(?<=^/)\\")
-_SECRET_VALUE = re.compile(rf"[\w.+-](?:@|%40|%2540)[\w-]+\.[A-Za-z]|{TOKEN_START}[\w-]{{8,}}\.")
-_NESTED_NAMES = re.compile(r"(?:\?|%3F|%26|;)([\w.-]+)(?:=|%3D)", re.I)
+_SECRET_VALUE = re.compile(r"[\w.+-](?:@|%(?:25)*40)[\w-]+\.[A-Za-z]|eyJ[\w-]{8,}\.|^(?i:code|ticket)=.{20}")
+# Names within a value that is itself a URL, however often it was escaped, and the last part of `user[token]`.
+_NESTED_NAMES = re.compile(r"(?:[?;\[]|%(?:25)*(?:3F|26|3B|5B))([\w.-]+)(?:\]|%(?:25)*5D)?(?:=|%(?:25)*3D)", re.I)
 
 
 class PageNamer:
@@ -48,7 +51,7 @@ class PageNamer:
 
     def split(self, url: str) -> tuple[str | None, str]:
         """The site and the page of a URL or path. Anything else is an item id, and stays as it is."""
-        if absolute := _URL.match(url):
+        if absolute := _URL.match(url) or _HOST_AND_PATH.match(url):
             return self.host(absolute[1]), self.path(absolute[2])
         return None, self.path(url) if url.startswith("/") else url
 
@@ -60,8 +63,9 @@ class PageNamer:
             target = _ESCAPES.sub(_decode, target)
         path, _, query = target.partition("?")
         if ";" in path or "(" in path:
+            path = _PATH_PARAMETER.sub(lambda found: "" if self._is_secret(found[1]) else found[0], path)
             path = "/" + _SESSION_IN_PATH.sub("", path).lstrip("/")
-        parameters = [parameter.partition("=") for parameter in query.split("&") if parameter]
+        parameters = [parameter.partition("=") for parameter in query.replace("&amp;", "&").split("&") if parameter]
         kept = [parts for parts in parameters if self._keeps(parts[0]) and not self._hides_secret("".join(parts))]
         if len(kept) > 1:
             kept = _without_login_codes(kept)
@@ -105,6 +109,11 @@ def _encode(character: re.Match[str]) -> str:
 def is_absolute(url: str) -> bool:
     """Whether a URL names its host."""
     return bool(_URL.match(url))
+
+
+def is_host(text: str) -> bool:
+    """Whether text before a slash is a host, as in exports that write `shop.example/cart`."""
+    return "/" not in text and bool(_HOST_AND_PATH.match(text + "/"))
 
 
 _namers: dict[int, tuple[PageSettings, PageNamer]] = {}

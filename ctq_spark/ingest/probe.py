@@ -153,6 +153,8 @@ def _probe_text(content: Content, head: Head, settings: InputSettings) -> Probe:
     file, lines = content.file, [line for _, line in head.lines]
     if not head.text.removeprefix(b"\xef\xbb\xbf").strip():
         return Probe(file, "none", "truncated before its first line ends" if head.truncated else "empty")
+    if head.text[257:263] in (b"ustar\0", b"ustar ") and b"\0" in head.text[:257]:
+        raise UserError("it is a tar archive. Unpack it, or leave it out.")
     errors = sum(bool(_ERROR_LINE.match(line)) for line in lines)
     try:
         if errors and lines[0].startswith(b"#Software: Microsoft HTTP API"):

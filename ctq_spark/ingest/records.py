@@ -11,6 +11,8 @@ import pyarrow as pa
 from ctq_spark.ingest.account import MAX_REJECTED, Account
 from ctq_spark.ingest.spans import Spans
 
+PLACEHOLDERS = pa.array([b"", b"(not set)", *b'- "" null NULL None NaN nan undefined #N/A N/A <NA>'.split()])
+"""What tools write where they have no id or page."""
 _QUERY = re.compile("[?#;].*", re.DOTALL)
 
 

@@ -127,14 +127,17 @@ class PageSettings(Section):
         "utm_* gclid gclsrc dclid gbraid wbraid gad_* srsltid _ga _gl _gac fbclid fb_action_* msclkid yclid ysclid "
         "twclid ttclid li_fat_id igshid igsh epik rdt_cid sccid irclickid cjevent awc mc_cid mc_eid _hsenc _hsmi "
         "__hs* hsa_* hsctatracking mkt_tok vero_* oly_* _kx _ke pk_* mtm_* piwik_* matomo_* s_kwcid ef_id _sp "
-        "_openstat wt.* _branch_match_id __cf_chl_*"
+        "_openstat wt.* _branch_match_id __cf_chl_* mibextid _bhlid ck_subscriber_id ml_subscriber* x-arr-* "
+        "server-status _"
     )
     """Query parameters that only say where a click came from."""
     secret_parameters: tuple[str, ...] = _words(
         "*token *secret *password* passwd pwd pass *apikey *api_key *api-key key *access_key *reset_key auth "
         "authorization *auth_code authcode oobcode otp jwt *nonce sig *signature x-amz-* x-goog-* saml* *email "
         "e-mail mail email_address emailaddress sid sessid *sessionid *session_id session session_state sessionkey "
-        "phpsessid aspsessionid* cfid oscsid zenid csrf* _csrf xsrf*"
+        "phpsessid aspsessionid* cfid oscsid zenid csrf* _csrf xsrf* token_hash *access-key *accesskey *secret_key "
+        "*session-id session_key otp_code verif*code confirm*code activation*code activation*key reset*code login*code "
+        "hmac client_assertion"
     )
     """Query parameters that carry secrets. Any whose value is an e-mail address or a web token is dropped too."""
     main_host: str | None = Field(None, min_length=1)
@@ -147,7 +150,9 @@ class PageSettings(Section):
         "m3u8 mpd ts vtt pdf zip gz tgz bz2 xz 7z rar tar jar exe msi dmg iso apk deb rpm webmanifest axd"
     )
     """File extensions of static assets."""
-    service_files: tuple[str, ...] = _words("/robots.txt /ads.txt /app-ads.txt /humans.txt /llms.txt /.well-known/*")
+    service_files: tuple[str, ...] = _words(
+        "/robots.txt /ads.txt /app-ads.txt /humans.txt /llms.txt /.well-known/* /apple-app-site-association"
+    )
     """Patterns of files that are meant for machines. They count as assets."""
     feeds: tuple[str, ...] = _words(
         "/api /api/* /graphql /graphql/* /wp-json /wp-json/* /_next/data/* /_next/image /cdn-cgi/* /socket.io/* "

@@ -32,6 +32,8 @@ _USUAL = (
     f"MMM[.] d[,] yyyy{_CLOCK}",
     f"E[,] MMM d[,] yyyy{_CLOCK}",
     "E MMM d H:mm:ss[.S] [X ]yyyy",
+    f"'['{SERVER}']'",
+    "yyyy-MM-dd HH:mm:ss[.S] X E",
     "yyyyMMdd['T'][ ]HH[:]mm[:]ss[.S][X]",
 )
 _AMBIGUOUS = tuple(

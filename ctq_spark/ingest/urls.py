@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctq_spark.ingest.pages import PLAIN, TOKEN_START, PageNamer, is_absolute
+from ctq_spark.ingest.pages import PLAIN, SUSPECT, PageNamer, is_absolute, is_host
 from ctq_spark.ingest.patterns import search
 from ctq_spark.ingest.spans import Spans, combinations, rewrite
 
@@ -23,6 +23,10 @@ def split_urls(urls: Spans, namer: PageNamer, are_targets: bool) -> tuple[pa.Arr
     absolute = rest.skip(1).begins(b"/") & ((scheme.ends > scheme.starts) | (not are_targets))
     absolute[absolute] = scheme[absolute].judge(_is_scheme)
     authority, target = rest.skip(2).cut(b"/?#")
+    if (schemeless := ~absolute & (scheme.ends > scheme.starts) & rest.begins(b"/")).any():
+        schemeless[schemeless] = scheme[schemeless].judge(lambda text: is_host(text.decode(errors="replace")))
+        authority, target = scheme.where(schemeless, authority), rest.where(schemeless, target)
+        absolute |= schemeless
     hosts = site_names(authority.blanked(~absolute), namer)
     target = target.where(absolute, urls)
     is_url = absolute | urls.begins(b"/")
@@ -31,8 +35,7 @@ def split_urls(urls: Spans, namer: PageNamer, are_targets: bool) -> tuple[pa.Arr
     plain = search(texts, PLAIN)
     query = target.cut(b"?")[1]
     if (asking := plain & (query.ends > query.starts)).any():
-        has_token = pc.match_substring(query[asking].to_arrow(), TOKEN_START).to_numpy(zero_copy_only=False)
-        plain[asking] = _names_stay(query[asking], namer) & ~has_token
+        plain[asking] = _names_stay(query[asking], namer) & ~search(query[asking].to_arrow(), SUSPECT)
     pages = rewrite(texts, is_url & ~plain, _page_rule(namer))
     return hosts, as_text(pages), is_url, pc.equal(pages, texts).to_numpy(zero_copy_only=False)
 

@@ -38,6 +38,7 @@ VIEW_SCHEMA = pa.schema(
 )
 
 _VERBS = {b"GET", b"HEAD", b"POST", b"PUT", b"PATCH", b"DELETE", b"OPTIONS", b"CONNECT", b"TRACE"}
+_STATUS = re.compile(rb"(\d{3})(?:\.0| [A-Za-z ]+)?")
 _VIEW, _OTHER, _MALFORMED, _MISSING, _MOVED = range(5)
 _NEWS = {404: _MISSING, 410: _MISSING, 301: _MOVED, 308: _MOVED}
 
@@ -81,7 +82,7 @@ def page_views(records: Records, source: Format, rules: Rules) -> pa.RecordBatch
         pa.array(times[records.rows], VIEW_SCHEMA.field("time").type),
         hosts.at(records),
         pages.at(records),
-        *_referrers(records, rules.pages),
+        *_referrers(records, source, rules.pages),
         records.positions[records.rows],
         _event_hashes(records),
         np.full(len(records), source.exported),
@@ -130,11 +131,12 @@ def _keep_answered(records: Records, source: Format, settings: InputSettings) ->
         return known and method not in (b"", b"-") and method.upper() not in methods
 
     def outcome(status: bytes) -> int:
-        if len(status) == 3 and status.isdigit():
-            return _VIEW if int(status) in settings.statuses else _NEWS.get(int(status), _OTHER)
-        if source.exported or status in (b"", b"-"):
-            return _OTHER if source.strict and status else _VIEW
-        return _OTHER if status.isdigit() else _MALFORMED
+        if code := _STATUS.fullmatch(status):
+            return _VIEW if int(code[1]) in settings.statuses else _NEWS.get(int(code[1]), _OTHER)
+        # A W3C file may stop logging the status. In a JSON log, a line with none is a remark about a request.
+        if source.exported or (source.strict and not status):
+            return _VIEW
+        return _OTHER if status.isdigit() or status in (b"", b"-") else _MALFORMED
 
     outcomes = np.full(len(records.positions), _VIEW, np.int8)
     if "status" in records:
@@ -181,11 +183,11 @@ def _count_hosts(records: Records, hosts: Aligned, viewed: np.ndarray) -> None:
         records.account.hosts = most_viewed(records.account.hosts + counts)
 
 
-def _referrers(records: Records, settings: PageSettings) -> tuple[pa.Array, pa.Array]:
+def _referrers(records: Records, source: Format, settings: PageSettings) -> tuple[pa.Array, pa.Array]:
     if "referrer" not in records:
         return pa.nulls(len(records), pa.string()), pa.nulls(len(records), pa.string())
     codes, distinct = records["referrer"].distinct()
-    hosts, pages, is_url, _ = split_urls(distinct, namer(settings), False)
+    hosts, pages, is_url, _ = split_urls(source.urls(distinct), namer(settings), False)
     return hosts.take(codes), pc.if_else(is_url, pages, None).take(codes)
 
 

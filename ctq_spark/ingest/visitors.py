@@ -44,8 +44,8 @@ def keyed_hashes(key: bytes, messages: Iterable[bytes]) -> bytes:
 
 
 def parse_address(text: bytes) -> bytes | None:
-    """An IP address without port, brackets or zone, in its shortest form. None for anything else."""
-    text = text.strip(b' "+').removeprefix(b"%20")
+    """An IP address without label, port, brackets or zone, in its shortest form. None for anything else."""
+    text = text.rpartition(b"=")[2].strip(b' "+()').removeprefix(b"%20")
     if text.startswith(b"["):
         text = text[1:].partition(b"]")[0]
     elif text.count(b":") == 1:

@@ -200,5 +200,7 @@ def test_escapes_and_odd_targets(read_text):
 
 def test_every_example_of_the_crawler_list_is_a_crawler():
     examples = [agent for entry in crawleruseragents.CRAWLER_USER_AGENTS_DATA for agent in entry["instances"]]
+    # The list also holds the browsers within Instagram's and Facebook's apps, which people use.
+    examples = [agent for agent in examples if " Instagram " not in agent and "MetaIAB" not in agent]
     found = are_crawlers(pa.array(examples, pa.binary()), InputSettings())
     assert [agent for agent, crawler in zip(examples, found, strict=True) if not crawler] == []

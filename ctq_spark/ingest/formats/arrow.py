@@ -90,6 +90,8 @@ def _text(values: pa.Array) -> pa.Array:
         whole = pc.and_(pc.equal(values, pc.floor(values)), pc.less(pc.abs(values), 2.0**63))
         texts = pc.if_else(whole, values.cast(pa.int64(), safe=False).cast(pa.string()), values.cast(pa.string()))
         values = pc.if_else(pc.is_nan(values), None, texts)
+    elif pa.types.is_decimal(values.type) and values.type.scale > 0:
+        values = pc.replace_substring_regex(values.cast(pa.string()), r"\.0+$", "")
     elif values.type == pa.binary(16) or isinstance(values.type, pa.UuidType):
         codes = getattr(values, "storage", values).dictionary_encode()
         values = pa.array([str(UUID(bytes=value)) for value in codes.dictionary.to_pylist()], pa.string()).take(

@@ -7,7 +7,9 @@ from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
+import pyarrow.compute as pc
 
+from ctq_spark.errors import UserError
 from ctq_spark.ingest.account import Account
 from ctq_spark.ingest.columns import fold
 from ctq_spark.ingest.lines import Framing, loaded
@@ -17,6 +19,8 @@ from ctq_spark.ingest.spans import Spans
 from ctq_spark.ingest.times import Clock, choose_clock
 
 _MAX_DIRECTIVE = 1 << 14
+_ROUNDED = re.compile(rb"\d[.,]\d+E\+\d\d")
+_SEGMENT_CALLS = {"track", "identify", "screen"}
 _TIME_OF_DAY = re.compile(rb"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?:\W*[AaPp][Mm])?\s*(?:Z|UTC|[+-][\d:]+)?")
 
 
@@ -55,7 +59,7 @@ class Format:
     """The zone that the format prescribes, whatever input.timezone says."""
     time_pattern: str | None = None
     agent_escape: str | None = None
-    """How the format hides spaces in a user agent: "+" or "%"."""
+    """How the format hides spaces in a user agent: "+", or "%" in CloudFront's, which escapes URLs too."""
     separate_date: bool = False
     event_columns: tuple[str, ...] = ("event",)
 
@@ -77,19 +81,45 @@ class Format:
             return Spans(dates.data, dates.starts, times.ends)
         return dates.joined(b" ", times)
 
+    def urls(self, logged: Spans) -> Spans:
+        """The URLs as the browsers sent them."""
+        if self.agent_escape != "%":
+            return logged
+        return Spans.of(pc.replace_substring(logged.to_arrow(), "%25", "%"))
+
     def fitted(self, sample: Records, settings: InputSettings) -> Self:
         """This format, with what only the values of its first rows can tell."""
-        fitted = self
-        if "type" in sample and not sample.columns.keys() & {"status"}:
-            # "type" and "action" name many things, so they are event types only where they are seen to be.
-            kinds = {fold(value.decode(errors="replace")) for value in sample["type"].distinct()[1].to_list()}
-            if kinds & set(map(fold, settings.page_events)):
-                fitted = replace(fitted, event_columns=("type", "event"))
+        for column in ("visitor", "page"):
+            if self.exported and any(map(_ROUNDED.fullmatch, _values(sample, column))):
+                raise UserError(
+                    f"a spreadsheet has rounded its {column} ids to numbers such as 1.23E+15. "
+                    "Export it again, with that column as text."
+                )
+        fitted = replace(self, event_columns=self._event_columns(sample, settings))
+        if "csuseragent" in map(fold, self.sources().get("agent", ())):
+            # A W3C log keeps its escapes when it is delivered as JSON or Parquet, or copied to a table.
+            agents = b"".join(_values(sample, "agent"))
+            fitted = replace(fitted, agent_escape=None if b" " in agents else "%" if b"%20" in agents else "+")
         if sample.instants is not None:
             return replace(fitted, clock=Clock(zone=self.zone or settings.timezone))
         if "date" in sample and any(map(_TIME_OF_DAY.fullmatch, sample["time"][:20].to_list())):
             fitted = replace(fitted, separate_date=True)
         return replace(fitted, clock=choose_clock(fitted.times(sample), settings, self.time_pattern, self.zone))
+
+    def _event_columns(self, sample: Records, settings: InputSettings) -> tuple[str, ...]:
+        """A "type", an "action" or a log's "event" can name many things, so it counts only if seen to name events."""
+        known = set(map(fold, settings.page_events)) | _SEGMENT_CALLS
+
+        def names_events(column: str) -> bool:
+            return any(fold(value.decode(errors="replace")) in known for value in _values(sample, column))
+
+        if "status" not in sample and names_events("type"):
+            return "type", "event"
+        return ("event",) if self.exported or "event" in settings.columns or names_events("event") else ()
+
+
+def _values(sample: Records, column: str) -> list[bytes]:
+    return sample[column].distinct()[1].to_list() if column in sample else []
 
 
 @dataclass(frozen=True, kw_only=True)

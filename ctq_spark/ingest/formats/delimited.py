@@ -21,6 +21,7 @@ from ctq_spark.ingest.settings import InputSettings
 _SEPARATORS = b",;\t|"
 _TITLE_LINES = 30
 _NULL, _BACKSLASH_N, _NO_BREAK_SPACE = (int.from_bytes(text, "little") for text in (b"null", b"\\N", b"\xc2\xa0"))
+_LOGGED_REQUEST = re.compile(rb' "[A-Z]+ \S+ HTTP/[\d.]+"')
 _SNOWPLOW_LINE = re.compile(rb"(?:[^\t]*\t){6}[0-9a-fA-F-]{36}\t")
 _SNOWPLOW_FIELDS = {
     3: "collector_tstamp", 5: "event", 6: "event_id", 12: "user_id", 15: "domain_userid", 17: "network_userid",
@@ -84,7 +85,8 @@ class Delimited(TextFormat):
                     body=position + len(line),
                 )
                 return found._checked(head)
-        if failures:
+        # An agent's commas and semicolons make any access log look like a table.
+        if failures and not _LOGGED_REQUEST.search(head.lines[0][1]):
             raise MissingColumnError(min(failures)[2])
         return None
 

@@ -16,7 +16,7 @@ from ctq_spark.ingest.settings import InputSettings
 
 _HEX_ESCAPE = re.compile(rb"\\(?:\\|x(?=[0-9A-Fa-f]{2}))")
 # Keys of these columns may first appear late in a file, as when a server is upgraded or a field is mostly left out.
-_LATE_COLUMNS = ("visitor", "address", "forwarded", "user", "agent", "referrer", "purpose", "content_type")
+_LATE_COLUMNS = ("visitor", "address", "forwarded", "user", "agent", "referrer", "purpose", "content_type", "event")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +41,9 @@ class JsonLines(TextFormat):
         # A key such as "client_ip" must not turn an export into a log, nor "user" a log into an export.
         late = [name for name in late if not (columns.exported and name in USUAL["address"] + USUAL["forwarded"])]
         widened = choose_columns([*keys, *late], settings).names
-        names = columns.names | {column: widened[column] for column in _LATE_COLUMNS if column in widened}
+        names = dict(columns.names)
+        for column in filter(widened.__contains__, _LATE_COLUMNS):
+            names[column] = tuple(dict.fromkeys(widened[column] + names.get(column, ())))
         name = "GA4 JSON" if PARAMETERS in objects[0] else "JSON lines"
         return cls(name=name, names=tuple(names.items()), seen=tuple(columns.names.items()), exported=columns.exported)
 

@@ -11,6 +11,7 @@ from ctq_spark.ingest.columns import fold
 from ctq_spark.ingest.formats.base import Head, TextFormat
 from ctq_spark.ingest.formats.layouts import split_layouts
 from ctq_spark.ingest.log_format import LIST, NAMED, NEXT, QUOTED, TEXT, TOKEN, Field, Layout, compile_log_format
+from ctq_spark.ingest.pages import is_host
 from ctq_spark.ingest.records import Records
 from ctq_spark.ingest.settings import InputSettings
 from ctq_spark.ingest.visitors import is_internal, parse_address
@@ -20,13 +21,14 @@ _PLAIN = (Field("address", LIST, " - "), _USER)
 _VIRTUAL_HOST = (Field("host", TOKEN, " "), *_PLAIN)
 _FORWARDED_FIRST = (Field("forwarded", LIST, " "), *_PLAIN)
 _FORWARDED_SECOND = (Field("address", TOKEN, " "), Field("forwarded", LIST, " - "), _USER)
-_WITH_IDENT = (Field("address", LIST, " "), Field(None, TOKEN, " "), Field("user", TOKEN, " ["))
+_WITH_IDENT = (Field("address", LIST, " "), Field("ident", TOKEN, " "), Field("user", TOKEN, " ["))
 _COMMON = (Field("time", TOKEN, '] "'), Field("request", TOKEN, '" '), Field("status"))
 _COMBINED = (Field("referrer", QUOTED), Field("agent", QUOTED))
 _TRAILING = 12
 
 _COMMON_LINE = re.compile(rb'((?:\S+ ){1,12}?)\[[^\]]+\] "')
 _HAS_PORT = re.compile(rb"(?:\]|\.\d+):\d+")
+_SERVER_PORT = re.compile(rb"(?:\]|\.\d+):(?:80|443|8080|8443)\b")
 _CONTENT_TYPE = re.compile(rb"(?:text|image|application|font)/[\w.+-]+(?:;.*)?")
 _BALANCER_LINE = re.compile(rb"((?:https?|h2|grpcs|wss?) )?\d{4}-\d\d-\d\dT\S+Z \S+ \S+:\d+ \S+(?: [-\d.]+){7} \"")
 
@@ -93,13 +95,25 @@ class CommonLog(ServerLog):
         name = "common" if sample["referrer"].ends.max() == 0 else "combined"
         if "host" in sample and not sample["host"].missing().all():
             name, starts = f"{name} with virtual host", [starts[1], starts[0], starts[2]]
+        # lighttpd writes the host in place of the ident, and some nginx formats in place of the user.
+        renamed = {"ident": None} | {column: "host" for column in ("ident", "user") if _names_sites(sample, column)}
+        starts = [
+            tuple(replace(field, column=renamed.get(str(field.column), field.column)) for field in start)
+            for start in starts
+        ]
         return cls(name=name, layouts=tuple(Layout(start + _COMMON + ending) for start in starts)).if_fitting(head, 0)
 
 
 def _two_part_start(prefixes: list[bytes]) -> tuple[Field, ...]:
-    """What two values before the ident are: a virtual host and a client, or a proxy and whom it forwards."""
-    pairs = [parts[:2] for prefix in prefixes if len(parts := prefix.replace(b", ", b",").split()) >= 4]
-    pairs = [pair for pair in pairs if pair[1] != b"-"]
+    """What two values before the ident are: a virtual host and a client, or a proxy and whom it forwards.
+
+    Three are a virtual host and the latter two.
+    """
+    split = [prefix.replace(b", ", b",").split() for prefix in prefixes]
+    if all(len(parts) == 5 and parts[3] == b"-" and is_host(parts[0].decode(errors="replace")) for parts in split):
+        rest = _two_part_start([b" ".join(parts[1:]) for parts in split])
+        return (_VIRTUAL_HOST[0], *(_FORWARDED_SECOND if rest is _VIRTUAL_HOST else rest))
+    pairs = [parts[:2] for parts in split if len(parts) >= 4 and parts[1] != b"-"]
     if not pairs or any(first != b"-" and (_HAS_PORT.search(first) or not _client(first)) for first, _ in pairs):
         return _VIRTUAL_HOST
     first, second = ({pair[side] for pair in pairs} for side in (0, 1))
@@ -119,19 +133,33 @@ def _trailing_fields(sample: Records, count: int, settings: InputSettings) -> tu
     for index in range(max(count, 1)):
         values = set(sample[str(index)].to_list()) - {b"", b"-"}
         addresses = set(filter(_client, values))
-        # An upstream server is logged the same way, but is internal, and has a port or serves many clients.
-        upstream = all(map(_internal, addresses)) and (len(addresses) < clients or any(map(_HAS_PORT.search, values)))
+        # The server or its upstream is logged the same way, but has a port or serves many clients. A public proxy
+        # can spread one client over many of its own addresses, so there the agents must be many too.
+        agents = len(sample["agent"][~sample[str(index)].missing()].distinct()[1])
+        if all(map(_internal, addresses)):
+            upstream = len(addresses) < clients or any(map(_HAS_PORT.search, values))
+        else:
+            upstream = len(addresses) < min(clients, agents / 2) or all(map(_SERVER_PORT.search, addresses))
         column = None
         if settings.visitor and any(settings.visitor.encode() + b"=" in value for value in values):
             column = "cookie"
         elif (len(addresses) > len(values) / 2 and not upstream) or (not values and index == 0):
             column = "forwarded"
+        elif _names_sites(sample, str(index)):
+            column = "host"
         elif values and all(map(_CONTENT_TYPE.fullmatch, values)):
             column = "content_type"
         elif any(value.startswith(b"prefetch") for value in values):
             column = "purpose"
         fields.append(Field(column, NEXT))
     return tuple(fields)
+
+
+def _names_sites(sample: Records, column: str) -> bool:
+    """A machine or a user can have such a name too, but only a site's turns up in the referrers."""
+    names = {value for value in sample[column].to_list() if is_host(value.decode(errors="replace"))}
+    referrers = b" ".join(sample["referrer"].to_list()) if names else b""
+    return any(b"//%s/" % name in referrers for name in names)
 
 
 def _is_browser(value: bytes) -> bool:
