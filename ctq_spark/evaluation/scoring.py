@@ -101,7 +101,8 @@ class Examiner:
         ranks, listers = answer_ranks(lists, questions), owners(lists.offsets)
         values: dict[tuple[str, int | None], np.ndarray] = {}
         values.update(list_metrics(ranks, questions.offsets, cutoffs).items())
-        values["answered", None] = 1.0 * (np.bincount(listers, lists.reasons != Reason.POPULAR, len(questions)) > 0)
+        personal = ~np.isin(lists.reasons, [Reason.POPULAR, Reason.TRENDING, Reason.OUTLOOK])
+        values["answered", None] = 1.0 * (np.bincount(listers, personal, len(questions)) > 0)
         stayed = questions.dwell >= self.settings.stayed_seconds
         stayed_ranks = np.minimum.reduceat(np.where(stayed, ranks, np.inf), questions.offsets[:-1])
         any_stayed = np.logical_or.reduceat(stayed, questions.offsets[:-1])

@@ -53,7 +53,7 @@ class PageNamer:
         """The site and the page of a URL or path. Anything else is an item id, and stays as it is."""
         if absolute := _URL.match(url) or _HOST_AND_PATH.match(url):
             return self.host(absolute[1]), self.path(absolute[2])
-        return None, self.path(url) if url.startswith("/") else url
+        return None, self.path(url) if url.startswith("/") or "=" in url.partition("?")[2] else url
 
     def path(self, target: str) -> str:
         """The page for what follows the host in a URL."""

@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.sparse import csr_array
 
+from ctq_spark.core.placing import codes_of
 from ctq_spark.core.ragged import places, run_offsets, run_starts
 from ctq_spark.core.vocabulary import Vocabulary
 from ctq_spark.predictors.sparse import Transitions
@@ -25,12 +26,12 @@ def parent_categories(categories: pa.Array) -> pa.Array:
 
 def by_directory(vocabulary: Vocabulary) -> np.ndarray:
     """int32 [pages]: a group for each directory. Groups are numbered below the number of pages."""
-    return _numbered(parent_urls(vocabulary.names))
+    return codes_of(parent_urls(vocabulary.names)).copy()
 
 
 def by_category(vocabulary: Vocabulary) -> np.ndarray:
     """int32 [pages]: a group for each category, and for each directory of the pages that have none."""
-    named = _numbered(vocabulary.categories.fill_null(""))
+    named = codes_of(vocabulary.categories.fill_null(""))
     groups = np.where(np.asarray(vocabulary.categories.is_valid()), named, -1 - by_directory(vocabulary))
     return np.unique(groups, return_inverse=True)[1].astype(np.int32)
 
@@ -68,7 +69,3 @@ def members(groups: np.ndarray, popularity: np.ndarray) -> Transitions:
 def group_of(groups: np.ndarray, pages: np.ndarray) -> np.ndarray:
     """The group of each page; UNKNOWN and START stay as they are."""
     return np.where(pages >= 0, groups[np.maximum(pages, 0)], pages)
-
-
-def _numbered(names: pa.Array) -> np.ndarray:
-    return np.array(names.dictionary_encode().indices, np.int32)

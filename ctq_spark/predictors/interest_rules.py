@@ -24,8 +24,7 @@ HORIZON = 30
 def concepts_of(site: Site, kind: str) -> np.ndarray:
     """int32 [pages]: the concept that each page carries."""
     if kind == "interest":
-        hmm = site.segments.site
-        return hmm.support[np.arange(len(hmm.support)), hmm.shares().argmax(axis=1)].astype(np.int32)
+        return site.segments.site.main_interests()
     return by_category(site.vocabulary) if kind == "category" else by_directory(site.vocabulary)
 
 
@@ -74,7 +73,7 @@ class InterestRules(Predictor):
 
     def rules(self, contexts: Contexts) -> Scored:
         """The concepts of each context and their confidence, which is 0 below the threshold."""
-        found = self.concepts.lookup(contexts.page(), Reason.VIEWED_WITH, contexts.page())
+        found = self.concepts.lookup(contexts.page(), Reason.TWO_STEPS, contexts.page())
         rows, product = owners(found.offsets), found.scores
         rules = product * (product >= self.threshold)
         for back in range(1, self.length):

@@ -40,7 +40,7 @@ class Multistep(Predictor):
         parts = []
         for back, weight in enumerate(self.weights):
             pages = np.where(contexts.lengths > 0, contexts.page(back), last_visit.page(back))
-            reached = self.transitions.lookup(pages, Reason.VIEWED_WITH if back else Reason.FOLLOWS, pages)
+            reached = self.transitions.lookup(pages, Reason.TWO_STEPS if back else Reason.FOLLOWS, pages)
             for _ in range(back):
                 reached = self.transitions.advance(reached, anywhere, beam)
             parts.append(scaled(reached, weight))

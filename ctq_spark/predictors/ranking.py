@@ -8,6 +8,7 @@ from ctq_spark.predictors.base import Contexts, Predictor, Request, Scored, Site
 from ctq_spark.predictors.reasons import Reason
 
 POPULAR = int(Reason.POPULAR)
+LEAST_LEFT = 1e-6
 
 
 def rank(model: Predictor, site: Site, contexts: Contexts, request: Request) -> Scored:
@@ -81,7 +82,9 @@ def _select(
                 best[place], best_scores[place], sources[place] = page, score, candidate
                 end = min(end + 1, first + n)
 
-        ceiling = best_scores[end - 1] if end > first else 1.0
+        # Where scores are probabilities, the fallback shares only what the candidates have left.
+        left = max(1 - scores[offsets[context] : offsets[context + 1]].sum(), LEAST_LEFT)
+        ceiling = min(best_scores[end - 1], left) if end > first else left
         for page in most_popular:
             if end == first + n:
                 break

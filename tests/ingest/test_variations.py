@@ -203,3 +203,11 @@ def test_iis_hides_the_plus_before_a_crawlers_address(read_text):
     fields = "#Fields: date time cs-uri-stem c-ip cs(User-Agent)\n"
     result = read_text(fields + "2024-03-01 10:00:00 / 192.0.2.1 Thing/1+(++https://thing.example)\n")
     assert result.account.filtered["crawler or health check"] == 1
+
+
+def test_a_relative_url_loses_its_secrets_and_an_item_id_stays():
+    pages = ["reset.php?token=abc&lang=de", "why?", "a=b"]
+    batch = pa.record_batch({"visitor": ["v"] * 3, "time": [TIME] * 3, "page": pages})
+    [views, _] = read_rows([batch], rules(), "events")
+    expected = ["/reset.php?lang=de", "why?", "a=b"]
+    assert views["page"].to_pylist() == [normalise_page(page, PageSettings(), None) for page in pages] == expected

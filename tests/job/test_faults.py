@@ -20,7 +20,7 @@ from tests.job.helpers import changed, copied, rows, sessions, versions, views
 pytestmark = pytest.mark.slow
 
 # The first table that each stage commits to. The driver is killed as that commit lands.
-STAGES = ["page_views", "sessions", "ingests", "clusters", "runs", "default_pages", "recommendations", "published"]
+STAGES = ["page_views", "sessions", "ingests", "clusters", "runs", "recommendations", "published"]
 
 
 @pytest.fixture(scope="module")

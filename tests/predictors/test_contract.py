@@ -105,7 +105,8 @@ def test_candidates_are_distinct_and_probabilities_stay_under_one(variant):
     rows = owners(found.offsets)
     assert len(np.unique(rows << 32 | found.pages)) == len(rows)
     if VARIANTS[variant][0] in PROBABILISTIC:
-        totals = np.bincount(rows, found.scores, len(questions))
+        filled = rank(model, site, questions.contexts, public(site, n=1000))
+        totals = np.maximum(*(np.bincount(owners(s.offsets), s.scores, len(questions)) for s in (found, filled)))
         assert totals[questions.contexts.lengths > 0].max() < 1.0001
 
 
