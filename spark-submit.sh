@@ -38,10 +38,23 @@ bundled_version() {
     basename "${found[0]##*/$1-}" .jar
 }
 
+# Whether an argument, or a setting in the file after --config, is an S3 path.
+uses_s3() {
+    while (($#)); do
+        case $1 in
+        *s3://* | *s3a://*) return ;;
+        --config) grep -qsE '^[^#]*s3a?://' "${2-}" && return ;;
+        --config=*) uses_s3 --config "${1#*=}" && return ;;
+        esac
+        shift
+    done
+    return 1
+}
+
 if [[ -z ${CTQ_JARS+set} ]]; then
     spark=$(bundled_version spark-core_2.13)
     packages+=",io.delta:delta-spark_${spark%.*}_2.13:$(sed -n 's/^delta-spark==//p' "$checkout/requirements.txt")"
-    if [[ $* =~ s3a?:// ]]; then
+    if uses_s3 "$@"; then
         packages+=",org.apache.hadoop:hadoop-aws:$(bundled_version hadoop-client-api)"
     fi
 elif [[ -n $CTQ_JARS ]]; then

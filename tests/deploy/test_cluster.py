@@ -32,6 +32,14 @@ def test_the_users_packages_join_delta_and_the_s3_connector(submitted, monkeypat
     assert arguments[-5:] == ["--master", "yarn", str(CHECKOUT / "jobs/ctq_job.py"), "run", "s3://my logs"]
 
 
+@pytest.mark.parametrize("option", [["--config", "job.toml"], ["--config=job.toml"]])
+@pytest.mark.parametrize(("settings", "wanted"), [('output = "s3a://b/lake"', True), ('# output = "s3://b"', False)])
+def test_s3_paths_are_found_in_the_settings_too(submitted, monkeypatch, option, settings, wanted):
+    monkeypatch.delenv("CTQ_JARS", raising=False)
+    Path("job.toml").write_text(settings)
+    assert any("hadoop-aws" in argument for argument in submitted("--", "run", *option, CTQ_INSTALLED=1)) == wanted
+
+
 def test_a_cluster_that_has_everything_is_sent_nothing(submitted):
     assert not {"--packages", "--jars", "--py-files"} & set(submitted("--", "run", CTQ_JARS="", CTQ_INSTALLED=1))
 
