@@ -16,6 +16,10 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 ASSUMED_CORES = 16
+RARELY_REPEATED = (
+    *("visitor", "neighbour", "time", "position", "start", "end", "score", "divergence", "state"),
+    *(f"{name}.list.element" for name in ("stationary", "membership")),
+)
 
 
 def cores(spark: SparkSession) -> int:
@@ -36,6 +40,8 @@ def fitted(spark: SparkSession) -> Iterator[None]:
         # With a file open for each day, a task need not sort its rows by day.
         "spark.sql.maxConcurrentOutputFileWriters": "64",
         "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+        # Parquet's dictionaries are a third of the cost of a write, and these columns seldom repeat a value.
+        **{f"parquet.enable.dictionary#{column}": "false" for column in RARELY_REPEATED},
     }
     changed = []
     for key, value in wanted.items():

@@ -111,7 +111,8 @@ def _sessionise_task(batches: Iterator[pa.RecordBatch], settings: SessionSetting
     sessions = sessionise(pa.concat_tables(views), settings)
     dates = pa.array(sessions.excess_dates.astype("int32"), pa.date32())
     excess = pa.StructArray.from_arrays([dates, pa.array(sessions.excess_views)], ["date", "views"])
-    rows = sessions.rows
+    # A writer that fills one day's file at a time keeps its dictionaries in the cache.
+    rows = sessions.rows.sort_by("date")
     for start in range(0, max(1, len(rows)), BLOCK_SESSIONS):
         once = pa.ListArray.from_arrays([0, len(excess) if start == 0 else 0], excess)
         yield block_row(pack(rows.slice(start, BLOCK_SESSIONS)), excess=once)

@@ -14,9 +14,8 @@ from ctq_spark.store.folder import Folder
 
 STATE = np.dtype([("page", "<i4"), ("dwell", "<f4"), ("time", "<f8")])
 CONTEXT_COLUMNS = ["visitor", "stationary", "membership", "state"]
-GROUP_ROWS = 2048
-# Small row groups in visitor order let a reader fetch one visitor without the rest.
-WRITE_OPTIONS = {"parquet.block.row.count.limit": str(GROUP_ROWS), "parquet.block.size": str(1 << 20)}
+# Small files in visitor order let a reader fetch one visitor without the rest. Delta passes on no row-group option.
+WRITE_OPTIONS = {"maxRecordsPerFile": "4000"}
 CACHED_GROUPS = 64
 
 

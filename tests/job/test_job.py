@@ -14,6 +14,7 @@ import ctq_spark
 from ctq_spark import Config, Recommender, UserError, pipeline
 from ctq_spark.cli import main
 from ctq_spark.store.lake import Lake
+from ctq_spark.store.visitors import WRITE_OPTIONS
 from tests.job.conftest import LINES
 from tests.job.helpers import changed, copied, rows, versions, write_csv
 
@@ -159,11 +160,19 @@ def test_the_partitioning_does_not_change_the_result(spark, job, tmp_path, monke
         monkeypatch.setattr(f"ctq_spark.{module}.tasks_for", lambda *_: 3)
     # This run also takes the way of serverless compute, which has no cache.
     monkeypatch.setattr(type(spark.range(1)), "persist", lambda _: spark.sql("no cache here"))
+    monkeypatch.setitem(WRITE_OPTIONS, "maxRecordsPerFile", "100")
     config = changed(job, output=tmp_path)
     ctq_spark.run(spark, config)
     for table, *columns in [("visitors", "visitor", "cluster"), ("recommendations", "visitor", "rank", "page")]:
         assert rows(tmp_path, table, *columns) == rows(job.output, table, *columns)
     assert not list(tmp_path.glob("scratch*"))
+
+    # Each file of `visitors` holds a short range of ids, so one visitor costs one small read.
+    files = sorted(pq.read_table(file)["visitor"].to_pylist() for file in tmp_path.glob("visitors/*/*.parquet"))
+    ids = [visitor for file in files for visitor in file]
+    assert (max(map(len, files)), ids) == (100, sorted(ids))
+    served, published = Recommender.load(tmp_path), lists(tmp_path)
+    assert all(served.recommend(visitor=visitor) == published[visitor] for visitor in ids[::50])
 
 
 def test_bad_input_leaves_the_tables_untouched(spark, job, tmp_path):
