@@ -15,7 +15,6 @@ from pyspark.sql import functions as F
 from benchmarks.measure import timed
 from ctq_spark.session import DEFAULTS, start_spark
 
-LINE = r'^(\S+) \S+ \S+ \[([^\]]+)\] "(\S+) (\S+)[^"]*" (\d+) \S+ "([^"]*)" "([^"]*)"'
 FIELDS = ["address", "stamp", "method", "url", "status", "referrer", "agent"]
 ASSET = r"\.(css|js|png|jpe?g|gif|svg|ico|webp|woff2?|ttf|map|txt)(\?|$)"
 CRAWLER = "bot|crawl|spider|slurp"
@@ -72,16 +71,20 @@ def spark_ingest(logs, few_logs, output):
 
 
 def duckdb_ingest(logs, output):
+    """Its CSV reader splits the fields, several times faster than a regular expression does."""
     import duckdb
 
+    names = ["address", "ident", "login", "day", "zone", "request", "status", "size", "referrer", "agent"]
+    columns = dict.fromkeys(names, "VARCHAR")
     query = f"""
         COPY (
             WITH fields AS (
-                SELECT unnest(regexp_extract(line, '{LINE}', {FIELDS}))
-                FROM read_csv($logs, columns = {{line: varchar}}, delim = '\x01', quote = '', auto_detect = false)
+                SELECT address, day || ' ' || zone AS stamp, split_part(request, ' ', 1) AS method,
+                    split_part(request, ' ', 2) AS url, status, referrer, agent
+                FROM read_csv($logs, columns = {columns}, delim = ' ', quote = '"', escape = '\\', auto_detect = false)
             ), views AS (
                 SELECT sha256(concat_ws('|', 'key', address, agent))[:32] AS visitor,
-                    epoch(try_strptime(stamp, '%d/%b/%Y:%H:%M:%S %z')) AS time,
+                    epoch(try_strptime(stamp, '[%d/%b/%Y:%H:%M:%S %z]')) AS time,
                     regexp_replace(url, '{TRACKING}', '', 'g') AS page, referrer
                 FROM fields
                 WHERE {IS_ANSWERED} AND NOT regexp_matches(url, '{ASSET}')
