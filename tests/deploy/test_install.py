@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_an_installed_copy_runs_the_demo_quietly(origin, request, tmp_path_factory):
     url = request.getfixturevalue("wheel").as_uri() if origin == "wheel" else None
-    installed = install(environment("user"), url or f"git+{request.getfixturevalue('source').as_uri()}")
+    installed = install(environment("user"), url or f"git+file://localhost{request.getfixturevalue('source')}")
     printed = run(installed / "bin/ctq", "demo")
     assert not any(chatter in printed for chatter in ("WARN", "Warning", "ivy", "log4j")), printed
     assert [path.name for path in Path.cwd().iterdir()] == ["demo"]
