@@ -19,6 +19,7 @@ SUSPECT = "eyJ|(?i:[?&](?:code|ticket)=)"
 _is_plain = re.compile(_PLAIN_PATH).fullmatch
 _URL = re.compile(r"(?:[A-Za-z][A-Za-z0-9+.-]*:)?//([^/?#]*)(.*)", re.DOTALL)
 _HOST_AND_PATH = re.compile(r"((?:[a-z0-9-]+\.)+[a-z]{2,}(?::\d+)?)(/.*)", re.DOTALL)
+_RELATIVE = re.compile(r"[^ ?]*\?.*=", re.DOTALL)
 _BARE_ADDRESS = re.compile(r"\[.*|[\d.]*(:\d*)?|.*:.*:.*")
 _HOST_NAME = re.compile(r"[^\W_][\w.-]{0,252}")
 _SESSION_IN_PATH = re.compile(r";(?:jsessionid|phpsessid|sessionid|sid)=[^/;]*|/\((?:[A-Z]\([\w-]+\))+\)(?=/)", re.I)
@@ -53,7 +54,7 @@ class PageNamer:
         """The site and the page of a URL or path. Anything else is an item id, and stays as it is."""
         if absolute := _URL.match(url) or _HOST_AND_PATH.match(url):
             return self.host(absolute[1]), self.path(absolute[2])
-        return None, self.path(url) if url.startswith("/") or "=" in url.partition("?")[2] else url
+        return None, self.path(url) if url.startswith("/") or _RELATIVE.match(url) else url
 
     def path(self, target: str) -> str:
         """The page for what follows the host in a URL."""

@@ -32,7 +32,8 @@ def split_urls(urls: Spans, namer: PageNamer, are_targets: bool) -> tuple[pa.Arr
     is_url = absolute | urls.begins(b"/")
     if not are_targets and not is_url.all():
         # A query makes `reset.php?token=1` a URL, and it may hold a secret.
-        is_url[~is_url] = urls[~is_url].cut(b"?")[1].cut(b"=")[1].begins(b"=")
+        after_word = urls[~is_url].cut(b"? ")[1]
+        is_url[~is_url] = after_word.begins(b"?") & after_word.cut(b"=")[1].begins(b"=")
 
     texts = target.to_arrow()
     plain = search(texts, PLAIN)

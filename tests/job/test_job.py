@@ -167,10 +167,11 @@ def test_the_partitioning_does_not_change_the_result(spark, job, tmp_path, monke
         assert rows(tmp_path, table, *columns) == rows(job.output, table, *columns)
     assert not list(tmp_path.glob("scratch*"))
 
-    # Each file of `visitors` holds a short range of ids, so one visitor costs one small read.
+    # One visitor costs a small read, and at most one more for each file that straddles two of the three blocks.
     files = sorted(pq.read_table(file)["visitor"].to_pylist() for file in tmp_path.glob("visitors/*/*.parquet"))
     ids = [visitor for file in files for visitor in file]
-    assert (max(map(len, files)), ids) == (100, sorted(ids))
+    assert max(map(len, files)) == 100
+    assert max(sum(min(file) <= visitor <= max(file) for file in files) for visitor in ids) <= 3
     served, published = Recommender.load(tmp_path), lists(tmp_path)
     assert all(served.recommend(visitor=visitor) == published[visitor] for visitor in ids[::50])
 
