@@ -58,14 +58,14 @@ def published(run: Run, where: str) -> None:
 
 
 def runs(record: Record) -> None:
-    table = plain_table("run", "date", "model", "visitors", "views", "clusters", "MRR@20", "", right=(3, 4, 5, 6))
+    table = plain_table("run", "date", "model", "visitors", "clusters", "MRR@20", "", right=(3, 4, 5))
     for run in record.runs:
         score = run.quality.get(f"{run.model}.mrr")
         table.add_row(
             run.run_id,
             str(run.date),
             run.model,
-            *(f"{run.counts[name]:,}" for name in ("visitors", "views", "clusters")),
+            *(f"{run.counts[name]:,}" for name in ("visitors", "clusters")),
             "" if score is None else f"{score:.3f}",
             "published" if run == record.published else "",
         )
