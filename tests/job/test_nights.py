@@ -10,6 +10,7 @@ import pytest
 
 import ctq_spark
 from ctq_spark import Recommender, RefusedError, UserError, pipeline, upkeep
+from ctq_spark.distribute import fitted
 from ctq_spark.store.folder import Folder
 from ctq_spark.store.lake import Lake
 from ctq_spark.store.runs import Record
@@ -155,7 +156,8 @@ def test_a_sweep_merges_small_files_and_removes_unused_ones(spark, second_night,
         retention = "('delta.deletedFileRetentionDuration' = 'interval 0 hours')"
         spark.sql(f"ALTER TABLE delta.`{config.output}/{table}` SET TBLPROPERTIES {retention}")
     monkeypatch.setattr(upkeep, "SWEEP_EVERY", 1)
-    upkeep.tidy(lake, Record(lake), config)
+    with fitted(spark):
+        upkeep.tidy(lake, Record(lake), config)
     assert len(list(Path(config.output).glob("sources/*.parquet"))) == 1
     assert rows(config.output, "sources", "file") == before
     lists = {pq.read_table(file)["run_id"][0].as_py() for file in Path(config.output).glob("recommendations/*.parquet")}
