@@ -1,6 +1,5 @@
 """`ctq recommend`: a stored run's lists into the nightly tables."""
 
-import datetime as dt
 from dataclasses import asdict
 from functools import partial
 
@@ -117,7 +116,7 @@ def _withdrawn(lake: Lake, run: Run, names: pa.StringArray) -> pa.ChunkedArray:
         return rows.where(pc.field("page").isin(pages)).totals(["page"], time="max")
 
     # Each of the pages was viewed since then.
-    first = midnight(run.date - dt.timedelta(days=run.section("train")["days"]))
+    first = midnight(run.first_day)
     gone = newest(lake.scan("gone").where(pc.field("time") >= first), names) if lake.exists("gone") else pa.table({})
     if not len(gone):
         return pa.chunked_array([], pa.string())

@@ -26,6 +26,8 @@ class TrainSettings(Section):
     """A CSV file with the columns `page` and `category`. The categories seed and name the interests."""
     warm_start: bool = True
     """Start from the last run's models, so that clusters and interests keep their numbers and labels."""
+    update: bool | None = None
+    """Between weekly trainings, only add each night's views to the last run. Unset, this begins at a million views."""
 
 
 class RecommendSettings(Section):

@@ -1,7 +1,7 @@
 """Sparse count tables: weights summed for each (key, page), where a key is any 64-bit number that names a context."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,9 @@ from scipy import sparse
 
 from ctq_spark.core.jit import kernel
 from ctq_spark.core.ragged import offsets_of, owners, places, spans
+
+MOST_HALVINGS = 100
+"""Weights are stored as float32, where an old view must not round to nothing."""
 
 
 class Entries(NamedTuple):
@@ -44,6 +47,17 @@ class CountTable:
             return np.full(np.shape(keys), -1, np.int64)
         found = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
         return np.where(self.keys[found] == keys, found, -1)
+
+    def entries(self) -> Entries:
+        return Entries(np.repeat(self.keys, np.diff(self.offsets)), self.pages, self.weights)
+
+    def aged(self, seconds: float, half_lives: Sequence[float]) -> "CountTable":
+        """The table so much later, if its columns decay with these half-lives."""
+        decay = np.exp2(-seconds / np.array(half_lives)).astype(np.float32)
+        weights, totals = (
+            np.maximum(sums * decay, np.minimum(sums, 2.0**-MOST_HALVINGS)) for sums in (self.weights, self.totals)
+        )
+        return replace(self, weights=weights, totals=totals)
 
     def keep(self, kept: np.ndarray) -> "CountTable":
         """Only the marked entries. Rows that are left empty go."""
@@ -159,6 +173,12 @@ def tabulate(parts: Sequence[Entries], per_row: int) -> CountTable:
         sums.take(leaders, axis=0).astype(np.float32),
         (adding @ sums).astype(np.float32),
     )
+
+
+def added(tables: Sequence[CountTable], per_row: int) -> CountTable:
+    """The sum of tables that may share keys. What they had pruned stays in the totals."""
+    totals = summed([Entries(table.keys, np.zeros(len(table.keys), np.int32), table.totals) for table in tables])
+    return replace(tabulate([table.entries() for table in tables], per_row), totals=totals.weights.astype(np.float32))
 
 
 def joined(tables: Sequence[CountTable]) -> CountTable:

@@ -107,6 +107,24 @@ def _carried_over(
     return replace(site, viewed=site.viewed | carried, lineage=old.lineage, seeded_views=old.seeded_views)
 
 
+def extended(site: SiteModel, total: Total, vocabulary: Vocabulary) -> SiteModel:
+    """The same model with interests for the pages at the end of a longer vocabulary. No other parameter changes."""
+    old, idle = len(site.support), site.idle_seconds
+    if old == len(vocabulary):
+        return site
+    support, affinity, emissions, shares = (
+        np.pad(values, ((0, len(vocabulary) - old), (0, 0)))
+        for values in (site.support, site.affinity, site.emissions, site.shares())
+    )
+    placing = Placing(support, shares, np.arange(len(vocabulary)) < old, site.n_interests)
+    [votes] = total(lambda histories: (placing.votes(views_of(histories, idle)),))
+    placing.place(votes, vocabulary.sections, support, affinity)
+    chances = vocabulary.visitors[old:, None] / vocabulary.visitors.sum()
+    emissions[old:] = chances * affinity[old:] / site.occupancy[support[old:]]
+    viewed = np.pad(site.viewed, (0, len(vocabulary) - old), constant_values=True)
+    return replace(site, support=support, affinity=affinity, emissions=emissions, viewed=viewed)
+
+
 def fit_visitors(site: SiteModel, histories: Histories, settings: SegmentSettings) -> np.ndarray:
     """float32 [visitors, interests]: the share of time that each visitor's own HMM spends in each interest."""
     return visitor_shares(site, views_of(histories, site.idle_seconds), settings.visitor_iterations)

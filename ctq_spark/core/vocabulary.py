@@ -12,7 +12,10 @@ from ctq_spark.core.histories import UNKNOWN
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """A page's number is its place here: most visitors first, then by name. It holds at least one page."""
+    """A page's number is its place here: most visitors first, then by name, then those that updates have added.
+
+    It holds at least one page.
+    """
 
     names: pa.StringArray
     visitors: np.ndarray

@@ -130,11 +130,13 @@ class Count:
     """A sparse table that Spark sums over all visitors. Models that ask for the same name share one."""
 
     name: str
-    entries: Callable[[Histories, Site], Entries] = field(compare=False)
-    """The weights from one block of whole visitors."""
+    entries: Callable[..., Entries] = field(compare=False)
+    """The weights from the histories of one block of whole visitors, and the site."""
     per_row: int = 100
     limit: int = 2_000_000
     """At most this many entries in all, so that the model can be shipped to workers."""
+    half_lives: tuple[float, ...] = ()
+    """Seconds, for each column. A table that states them can be updated, and its `entries` takes `since`."""
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,14 @@ import numpy as np
 from ctq_spark.core.histories import Histories
 from ctq_spark.predictors.base import Contexts, Predictor, Request, Scored, Site, Training
 from ctq_spark.predictors.sparse import nothing
-from ctq_spark.predictors.tallies import decayed
+from ctq_spark.predictors.tallies import counted, decayed
 
 
-def popularity(histories: Histories, site_now: float, n_pages: int, half_life_days: float) -> np.ndarray:
+def popularity(
+    histories: Histories, site_now: float, n_pages: int, half_life_days: float, since: float = -np.inf
+) -> np.ndarray:
     """float64 [pages]: time-decayed views, which add up over blocks. Above zero for every page viewed."""
-    known = histories.pages >= 0
+    known = counted(histories, since)
     weights = decayed(histories.times[known], site_now, half_life_days)
     return np.bincount(histories.pages[known], weights, n_pages).astype(np.float64)
 

@@ -26,6 +26,8 @@ NAMES = (
     "ctqhmm-viterbi",
 )
 
+UPDATABLE = ("blend", "markov", "popular")
+"""Those that a night can update: they need no sample, no refitted HMM, and only counts that state their half-lives."""
 PROBABILISTIC = frozenset(NAMES) - {"multistep", "interest-rules"}
 """The models whose score for a next click is its probability, whatever their settings."""
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from ctq_spark.core.counts import Entries
+from ctq_spark.core.counts import MOST_HALVINGS, Entries
 from ctq_spark.core.histories import UNKNOWN, Histories
 from ctq_spark.predictors.base import Count, Site
 
@@ -18,8 +18,6 @@ LONGEST_DWELL = 600.0
 DWELL_EDGES = 2.0 ** np.arange(10)
 """Seconds: the upper edge of every dwell bin but the last."""
 
-# Weights are stored as float32, where an old view must not round to nothing.
-MOST_HALVINGS = 100
 PATH_MULTIPLIER = 0x2545F4914F6CDD1D
 
 
@@ -28,6 +26,11 @@ def decayed(times: np.ndarray, now: float, half_life_days: float) -> np.ndarray:
     if not half_life_days:
         return np.ones(len(times))
     return np.exp2(-np.clip((now - times) / (half_life_days * 86400), 0, MOST_HALVINGS))
+
+
+def counted(histories: Histories, since: float) -> np.ndarray:
+    """bool [views]: those of a known page that came after `since`."""
+    return (histories.pages >= 0) & (histories.times > since)
 
 
 def earlier(histories: Histories, lag: int) -> np.ndarray:
@@ -58,19 +61,22 @@ def path_keys(pages: Sequence[np.ndarray]) -> np.ndarray:
     return keys
 
 
-def _clicks(keys: np.ndarray, histories: Histories, site: Site, half_life_days: float) -> Entries:
-    views = np.flatnonzero((keys != UNKNOWN) & (histories.pages >= 0))
+def _clicks(
+    keys: np.ndarray, histories: Histories, site: Site, half_life_days: float, since: float = -np.inf
+) -> Entries:
+    views = np.flatnonzero((keys != UNKNOWN) & counted(histories, since))
     weights = np.column_stack([decayed(histories.times[views], site.now, half_life_days), np.ones(len(views))])
     return Entries(keys[views].astype(np.int64), histories.pages[views], weights)
 
 
-def _pairs(histories: Histories, site: Site, half_life_days: float) -> Entries:
-    return _clicks(states_before(histories), histories, site, half_life_days)
+def _pairs(histories: Histories, site: Site, half_life_days: float, since: float = -np.inf) -> Entries:
+    return _clicks(states_before(histories), histories, site, half_life_days, since)
 
 
 def pairs(half_life_days: float) -> Count:
     """From a page to the next. The row of START holds the first pages of sessions."""
-    return Count(f"pairs/{half_life_days:g}", partial(_pairs, half_life_days=half_life_days), per_row=200)
+    entries, half_lives = partial(_pairs, half_life_days=half_life_days), (half_life_days * 86400 or np.inf, np.inf)
+    return Count(f"pairs/{half_life_days:g}", entries, per_row=200, half_lives=half_lives)
 
 
 def _paths(histories: Histories, site: Site, length: int, half_life_days: float) -> Entries:

@@ -18,7 +18,7 @@ from ctq_spark.store.schemas import RARELY_REPEATED, Table
 FILE_BYTES = 96 << 20
 """A task writes whenever it holds this much, unpacked."""
 GROUP_ROWS = 250_000
-SEARCHED = ["visitor", "time", "start", "end"]
+SEARCHED = ["visitor", "model", "time", "start", "end"]
 """The columns whose row groups state their range."""
 
 
@@ -73,12 +73,11 @@ def _write(rows: pa.Table, folder: str, layout: Table, value: Any) -> File:
         system.create_dir(f"{root}/{within}")
     leaves = (f"{field.name}.list.element" if pa.types.is_list(field.type) else field.name for field in rows.schema)
     with system.open_output_stream(f"{root}/{path}", compression=None) as stream:
-        pq.write_table(
-            rows,
-            stream,
-            row_group_size=layout.group_rows or GROUP_ROWS,
-            use_dictionary=[leaf for leaf in leaves if leaf not in RARELY_REPEATED],
-            write_statistics=SEARCHED,
-            store_schema=False,
-        )
+        coded = [leaf for leaf in leaves if leaf not in RARELY_REPEATED]
+        with pq.ParquetWriter(
+            stream, rows.schema, use_dictionary=coded, write_statistics=SEARCHED, store_schema=False
+        ) as writer:
+            # A group that joined two batches could span all the ids between them.
+            for part in rows.to_batches() if layout.group_rows else [rows]:
+                writer.write(part, layout.group_rows or GROUP_ROWS)
         return File(path, stream.tell(), len(rows), value)

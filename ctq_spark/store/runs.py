@@ -76,6 +76,11 @@ class Run:
         return json.loads(self.settings)[name]
 
     @property
+    def first_day(self) -> dt.date:
+        """Of its training. An update keeps that of the run before it."""
+        return self.date - dt.timedelta(self.section("train")["days"] - 1 + self.counts.get("days_updated", 0))
+
+    @property
     def page_settings(self) -> PageSettings:
         return PageSettings(**self.section("pages"))
 
@@ -119,6 +124,11 @@ class Record:
     @cached_property
     def publications(self) -> list[Publication]:
         return [Publication(**row) for row in self._rows("published")]
+
+    @cached_property
+    def forgotten(self) -> int:
+        """How many visitors have been erased."""
+        return len(self.tables.select("forgotten")) if self.tables.exists("forgotten") else 0
 
     @property
     def published(self) -> Run | None:

@@ -18,7 +18,7 @@ class Table(NamedTuple):
     columns: str
     partition: str | None = None
     group_rows: int | None = None
-    """Small row groups in order of visitor let a reader fetch one without the rest."""
+    """Small row groups let a reader fetch one visitor, or one model, without the rest."""
 
     @property
     def types(self) -> dict[str, str]:
@@ -79,7 +79,7 @@ TABLES = {
         "transitions array<array<double>>, dwell array<double>, stationary array<double>",
         "run_id",
     ),
-    "models": Table("run_id string, model string, name string, part int, data binary", "run_id"),
+    "models": Table("run_id string, model string, name string, part int, data binary", "run_id", group_rows=1),
     "runs": Table(
         "run_id string, date date, oldest date, newest date, finished timestamp, format_version int, "
         "model string, models array<string>, data_version string, main_host string, warm_from string, "

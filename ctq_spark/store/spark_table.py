@@ -75,7 +75,7 @@ class SparkTable(StoredTable):
         else:
             frame = self.spark.createDataFrame(layout.conform(rows), layout.columns).coalesce(1)
         writer = frame.write
-        if layout.group_rows:
+        if layout.group_rows and "visitor" in layout.types:
             # Delta passes on no row-group option, so each group is a file. Spark reads files back in order of size.
             writer = frame.sortWithinPartitions("run_id", "visitor").write.option(
                 "maxRecordsPerFile", layout.group_rows

@@ -1,6 +1,6 @@
 """Rows of the `visitors` table: each visitor's profile and newest views, which is all that scoring needs."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,7 @@ from ctq_spark.store.folder import Folder
 
 STATE = np.dtype([("page", "<i4"), ("dwell", "<f4"), ("time", "<f8")])
 CONTEXT_COLUMNS = ["visitor", "stationary", "membership", "state"]
-CACHED_GROUPS = 64
+CACHED_GROUPS, CACHED_IDS = 64, 256
 
 
 def visitor_rows(names: pa.Array, histories: Histories, membership: np.ndarray, stationary: np.ndarray) -> pa.Table:
@@ -70,20 +70,23 @@ class VisitorIndex:
                 self._groups.append((ids.min if known else "", ids.max if known else "\U0010ffff", file, number))
         self._firsts = pa.array([group[0] for group in self._groups], pa.string())
         self._lasts = pa.array([group[1] for group in self._groups], pa.string())
-        self._read = lru_cache(CACHED_GROUPS)(self._read_group)
+        self._read = lru_cache(CACHED_GROUPS)(partial(self._read_group, columns=[*CONTEXT_COLUMNS, "cluster"]))
+        self._ids = lru_cache(CACHED_IDS)(partial(self._read_group, columns=["visitor"]))
 
     def find(self, visitor: str) -> pa.RecordBatch | None:
         wanted = pa.scalar(visitor, pa.string())
         spanning = pc.and_(pc.less_equal(self._firsts, wanted), pc.greater_equal(self._lasts, wanted))
-        for group in pc.indices_nonzero(spanning).to_pylist():
-            rows = self._read(group)
-            if (row := pc.index(rows["visitor"], wanted).as_py()) >= 0:
-                return rows.slice(row, 1)
+        groups = pc.indices_nonzero(spanning).to_pylist()
+        # Each update adds its own run of ids, so several groups can span one.
+        read = self._ids if len(groups) > 1 else self._read
+        for group in groups:
+            if (row := pc.index(read(group)["visitor"], wanted).as_py()) >= 0:
+                return self._read(group).slice(row, 1)
         return None
 
-    def _read_group(self, group: int) -> pa.RecordBatch:
+    def _read_group(self, group: int, columns: list[str]) -> pa.RecordBatch:
         _, _, file, number = self._groups[group]
-        rows = file.subset(row_group_ids=[number]).to_table(columns=[*CONTEXT_COLUMNS, "cluster"], use_threads=False)
+        rows = file.subset(row_group_ids=[number]).to_table(columns=columns, use_threads=False)
         return rows.combine_chunks().to_batches()[0]
 
 

@@ -125,10 +125,11 @@ def open_corpus(
     views: int,
     vocabulary: Vocabulary | Callable[[Stream], Vocabulary],
     end: dt.datetime | None = None,
+    since: float = -np.inf,
 ) -> Iterator[Corpus]:
     """The sessions, of about so many views, cut off at `end`. `sessions` reads at least the columns that it is given.
 
-    `vocabulary` may be a function of the rows (page, visitors).
+    `vocabulary` may be a function of the rows (page, visitors), which count those who first viewed it after `since`.
     """
     parts = tasks_for(lake.spark, views, VIEWS_PER_TASK)
     homes = partial(_range_of, bounds=_bounds(sessions(["visitor"]), views, parts))
@@ -137,10 +138,16 @@ def open_corpus(
     with ExitStack() as stack:
         if callable(vocabulary):
             named = stack.enter_context(lake.kept(named))
-            by_page = Stream(named, _page_visitors).shuffled_by("page", ceil(views / VIEWS_PER_PAGE_TASK))
+            by_page = Stream(named, partial(_page_visitors, since=since)).shuffled_by(
+                "page", ceil(views / VIEWS_PER_PAGE_TASK)
+            )
             vocabulary = vocabulary(by_page.map(partial(grouped, keys=["page"], visitors="sum")))
         numbered = named.mapInArrow(partial(_number_task, vocabulary=vocabulary), BLOCK_SCHEMA)
         yield Corpus(stack.enter_context(lake.kept(numbered)), vocabulary, views)
+
+
+def view_count(sessions: Stream) -> int:
+    return sum(sessions.gather(lambda tables: sum(len(pc.list_flatten(rows["dwell"])) for rows in tables)))
 
 
 def _bounds(sessions: Stream, views: int, parts: int) -> pa.StringArray:
@@ -200,10 +207,13 @@ def _name_task(tables: Tables, end: float | None) -> Iterator[pa.RecordBatch]:
         yield block_row(dump((block, names)))
 
 
-def _page_visitors(batches: Iterator[pa.RecordBatch]) -> Tables:
+def _page_visitors(batches: Iterator[pa.RecordBatch], since: float) -> Tables:
     for block, names in loaded(batches):
-        pairs = np.sort(block.histories.view_visitors << 32 | block.histories.pages)
-        visitors = np.bincount(pairs[run_starts(pairs)] & 0xFFFFFFFF, minlength=len(names))
+        views = block.histories
+        # The last bit marks a later view, so a visitor's earlier views of a page sort first.
+        pairs = np.sort((views.view_visitors << 32 | views.pages) << 1 | (views.times > since))
+        firsts = pairs[run_starts(pairs >> 1) & (pairs & 1 == 1)]
+        visitors = np.bincount(firsts >> 1 & 0xFFFFFFFF, minlength=len(names))
         yield pa.table({"page": names, "visitors": visitors}).filter(visitors > 0)
 
 

@@ -1,30 +1,71 @@
-"""The predictors' count tables, summed on Spark in one pass."""
+"""The pages' popularity and the predictors' count tables, summed on Spark."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
 from math import ceil
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from ctq_spark.blocks import BLOCK_SCHEMA, block_row, dump, loaded
-from ctq_spark.core.counts import CountTable, joined, summed, tabulate
+from ctq_spark.core.counts import CountTable, added, joined, summed, tabulate
+from ctq_spark.core.segments import Segments
 from ctq_spark.distribute import collect
 from ctq_spark.predictors.base import Count, Site
+from ctq_spark.predictors.popular import popularity
+from ctq_spark.predictors.registry import predictor_class
+from ctq_spark.predictors.settings import PredictorSettings
+from ctq_spark.predictors.tallies import decayed
 from ctq_spark.training.corpus import Block, Corpus
 
 VIEWS_PER_SHARD = 1_000_000
+ROOM = 2
+"""The tables of an update's views are this many times as large, since a light entry there may add to a heavy one."""
 
 
-def count_tables(corpus: Corpus, counts: Sequence[Count], site: Site) -> dict[str, CountTable]:
+class Sums(NamedTuple):
+    """All that a run counted."""
+
+    now: float
+    popularity: np.ndarray
+    """float64 [pages]: time-decayed views."""
+    tables: dict[str, CountTable]
+
+
+def count_site(
+    corpus: Corpus, segments: Segments, names: Sequence[str], settings: PredictorSettings, earlier: Sums | None = None
+) -> tuple[Site, Sums]:
+    """What these models learn from. With `earlier`, only the views after its last are counted, and added to it."""
+    counts = {count.name: count for name in names for count in predictor_class(name).counts(settings)}
+    now, since, pages = corpus.size.last_view, earlier.now if earlier else -np.inf, len(corpus.vocabulary)
+    half_life = settings.half_life_days
+    [views] = corpus.total(lambda histories: (popularity(histories, now, pages, half_life, since),))
+    if earlier:
+        views[: len(earlier.popularity)] += earlier.popularity * decayed(np.array([since]), now, half_life)
+    site = Site(corpus.vocabulary, now, views / (views.sum() or 1), segments)
+    if not earlier:
+        return site, Sums(now, views, count_tables(corpus, counts, site))
+
+    later = {
+        name: Count(name, partial(count.entries, since=since), ROOM * count.per_row, ROOM * count.limit)
+        for name, count in counts.items()
+    }
+    tables = count_tables(corpus, later, site)
+    for name, count in counts.items():
+        aged = earlier.tables[name].aged(now - since, count.half_lives)
+        tables[name] = added([aged, tables[name]], count.per_row).capped(count.limit)
+    return site, Sums(now, views, tables)
+
+
+def count_tables(corpus: Corpus, by_name: Mapping[str, Count], site: Site) -> dict[str, CountTable]:
     """Each count's table, pruned to its limits.
 
     The keys are dealt into shards, whose number follows from the data alone, so the partitioning cannot change what is
     pruned.
     """
-    by_name = {count.name: count for count in counts}
     if not by_name:
         return {}
     shards = ceil(corpus.views / VIEWS_PER_SHARD)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -13,11 +12,10 @@ from ctq_spark.core.histories import Histories
 from ctq_spark.core.segments import Segments
 from ctq_spark.core.site_model import SiteModel
 from ctq_spark.predictors.base import Predictor, Questions, Site, Training
-from ctq_spark.predictors.popular import popularity
 from ctq_spark.predictors.registry import predictor_class
 from ctq_spark.terminal import Stages
 from ctq_spark.training.corpus import Block, Corpus
-from ctq_spark.training.counting import count_tables
+from ctq_spark.training.counting import Sums, count_site
 from ctq_spark.training.holdout import choose_moment, split_questions
 from ctq_spark.training.visitors import Neighbours
 from ctq_spark.training.vocabulary import read_links
@@ -48,6 +46,7 @@ class Trained:
     held_out: HeldOut | None
     sample: Block
     neighbours: Neighbours
+    sums: Sums
     seconds: Mapping[str, float]
     """What fitting and tuning each model took on the driver, beside the shared counts and segments."""
 
@@ -91,15 +90,14 @@ def train_models(
             remerge,
         )
 
-    def training(part: Corpus, histories: Histories, segments: Segments) -> Training:
-        site = _site(part, segments, config.predictors.half_life_days)
-        counts = [count for name in names for count in predictor_class(name).counts(config.predictors)]
-        return Training(site, count_tables(part, counts, site), histories, config.predictors, links)
+    def training(part: Corpus, histories: Histories, segments: Segments) -> tuple[Training, Sums]:
+        site, sums = count_site(part, segments, names, config.predictors)
+        return Training(site, sums.tables, histories, config.predictors, links), sums
 
     timed, held_out = Stages(quiet=True), None
     if early is not None and moment is not None:
         with stages("Tuning on the newest clicks"):
-            before = training(early[0], early[1], rebased(segments, early[2], early[1]))
+            before, _ = training(early[0], early[1], rebased(segments, early[2], early[1]))
             tuning, checking = split_questions(sample.histories, moment, before.site)
             for name in names:
                 with timed(name):
@@ -107,15 +105,8 @@ def train_models(
             held_out = HeldOut(before.site, tuned, checking)
 
     with stages("Training the models"):
-        final, models = training(corpus, sample.histories, segments), {}
+        (final, sums), models = training(corpus, sample.histories, segments), {}
         for name in names:
             with timed(name):
                 models[name] = predictor_class(name).fit(final, tuned.get(name))
-    return Trained(final.site, models, held_out, sample, neighbours, timed)
-
-
-def _site(corpus: Corpus, segments: Segments, half_life_days: float) -> Site:
-    now = corpus.size.last_view
-    weigh = partial(popularity, site_now=now, n_pages=len(corpus.vocabulary), half_life_days=half_life_days)
-    [weights] = corpus.total(lambda histories: (weigh(histories),))
-    return Site(corpus.vocabulary, now, weights / (weights.sum() or 1), segments)
+    return Trained(final.site, models, held_out, sample, neighbours, sums, timed)

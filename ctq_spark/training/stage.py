@@ -3,23 +3,22 @@
 import json
 from contextlib import ExitStack
 from dataclasses import asdict
-from functools import partial
 
 from ctq_spark.blocks import stamped
 from ctq_spark.config import Config
 from ctq_spark.predictors.base import Predictor, Site
-from ctq_spark.report.facts import FACTS, gather_facts
+from ctq_spark.report.facts import FACTS
 from ctq_spark.store.lake import Lake, together
 from ctq_spark.store.runs import SITE, Record, Run, model_rows, new_id, now
 from ctq_spark.store.schemas import FORMAT_VERSION
+from ctq_spark.stream import Stream
 from ctq_spark.terminal import Stages
 from ctq_spark.training import checks
-from ctq_spark.training.corpus import Corpus, open_corpus
-from ctq_spark.training.models import Trained, train_models
-from ctq_spark.training.visitors import profile_visitors
-from ctq_spark.training.vocabulary import choose_vocabulary
-from ctq_spark.training.warm import inherit
-from ctq_spark.training.window import Window, open_window
+from ctq_spark.training.learned import Learned
+from ctq_spark.training.update import SUMS, update, wants_updates
+from ctq_spark.training.warm import find_previous
+from ctq_spark.training.whole import train_whole
+from ctq_spark.training.window import open_window
 from ctq_spark.upkeep import UNFINISHED
 
 
@@ -29,40 +28,25 @@ def train(lake: Lake, record: Record, config: Config, stages: Stages) -> tuple[R
     # The views were made under the ingest's settings, whatever this command was given.
     settings = config.model_dump(mode="json") | json.loads(ingest.settings)
     config = config.model_copy(update={"pages": type(config.pages)(**settings["pages"])})
+    window, published = open_window(lake, config), record.published
+    guarded = published if published and not config.force and window.date >= published.date else None
+    if guarded:
+        checks.check_traffic(window, guarded, config)
+    previous, updatable = find_previous(record, window, settings), wants_updates(window, config)
     with ExitStack() as stack:
-        with stages("Preparing sessions"):
-            window = open_window(lake, config)
-            published = record.published
-            guarded = published if published and not config.force and window.date >= published.date else None
-            if guarded:
-                checks.check_traffic(window, guarded, config)
-            vocabulary = partial(choose_vocabulary, config=config, main_host=ingest.main_host)
-            sessions = partial(lake.scan, "sessions", partitions=window.daily_sessions.keys())
-            corpus = stack.enter_context(open_corpus(lake, sessions, window.views, vocabulary, window.end))
-            if guarded:
-                checks.check_visitors(corpus.size.visitors, guarded, config)
-            inherited = inherit(record, window, corpus, config, settings)
-
-        warm, quality = (inherited.start, inherited.quality) if inherited else (None, {})
-        trained = train_models(corpus, config.trained_models, config, ingest.main_host, stages, warm)
-        if trained.held_out:
-            quality = checks.quality_of(trained.held_out, config)
+        learned = update(stack, lake, record, previous, window, config, stages) if previous else None
+        learned = learned or train_whole(stack, lake, previous, window, config, ingest.main_host, stages)
         if guarded:
-            checks.check_quality(quality, guarded, config)
-
-        run_id = new_id()
+            checks.check_visitors(learned.counts["visitors"], guarded, config)
+            checks.check_quality(learned.quality, guarded, config)
+        run_id, site = new_id(), learned.site
         with stages("Storing visitors and models"):
-            _store(lake, run_id, corpus, trained, window)
-        counts = {
-            "views": corpus.size.views,
-            "sessions": corpus.size.sessions,
-            "visitors": corpus.size.visitors,
-            "pages": len(corpus.vocabulary),
-            "interests": trained.site.segments.n_interests,
-            "clusters": trained.site.segments.n_clusters,
-            "merged_views": window.views,
-            "days_since_tuning": 0,
-        } | (inherited.counts(window) if inherited else {})
+            _store(lake, run_id, learned, updatable)
+    counts = learned.counts | {
+        "pages": len(site.vocabulary),
+        "interests": site.segments.n_interests,
+        "clusters": site.segments.n_clusters,
+    }
     run = Run(
         run_id=run_id,
         date=window.date,
@@ -74,27 +58,36 @@ def train(lake: Lake, record: Record, config: Config, stages: Stages) -> tuple[R
         models=list(config.trained_models),
         data_version=ingest.data_version,
         main_host=ingest.main_host,
-        warm_from=inherited.run.run_id if inherited else None,
+        warm_from=learned.warm_from.run_id if learned.warm_from else None,
         settings=json.dumps(settings),
-        counts=counts,
+        counts=counts | ({"forgotten": record.forgotten} if updatable else {}),
         timings=dict(stages),
-        quality=quality,
+        quality=learned.quality,
         traffic=window.traffic,
     )
     lake.add("runs", [asdict(run)])
     lake.state.write(UNFINISHED, lake.state.read(UNFINISHED, 1) - 1)
     record.runs.append(run)
-    return run, trained.site, trained.models[config.model]
+    return run, site, learned.models[config.model]
 
 
-def _store(lake: Lake, run_id: str, corpus: Corpus, trained: Trained, window: Window) -> None:
-    segments = trained.site.segments
-    facts = gather_facts(trained.site, trained.sample.histories, window.daily_sessions)
+def _store(lake: Lake, run_id: str, learned: Learned, updatable: bool) -> None:
+    segments = learned.site.segments
+
+    def visitors() -> None:
+        for rows in learned.visitors:
+            lake.add("visitors", rows.stamped(run_id=run_id))
+
+    def neighbours() -> None:
+        rows = learned.neighbours()
+        lake.add(
+            "neighbours", rows.stamped(run_id=run_id) if isinstance(rows, Stream) else stamped(rows, run_id=run_id)
+        )
+
+    def models() -> None:
+        sums = {SUMS: (*learned.sums,)} if updatable else {}
+        lake.add("models", model_rows(run_id, {SITE: learned.site, FACTS: learned.facts(), **sums, **learned.models}))
+
     clusters = [row | {"run_id": run_id, "interests": segments.interest_labels} for row in segments.cluster_rows()]
     lake.state.write(UNFINISHED, lake.state.read(UNFINISHED, 0) + 1)
-    together(
-        lambda: lake.add("visitors", profile_visitors(corpus, segments).stamped(run_id=run_id)),
-        lambda: lake.add("neighbours", stamped(trained.neighbours.rows(), run_id=run_id)),
-        lambda: lake.add("models", model_rows(run_id, {SITE: trained.site, FACTS: facts, **trained.models})),
-        lambda: lake.add("clusters", clusters),
-    )
+    together(visitors, neighbours, models, lambda: lake.add("clusters", clusters))

@@ -30,11 +30,16 @@ class Window:
     views: int
     daily_sessions: dict[dt.date, int]
     """Those that start in the window. The last may run on past `end`."""
+    last_views: dict[dt.date, dt.datetime]
+    """Of each day's sessions."""
     traffic: list[int]
     """Views in the 24 hours up to the last session's hour, then in each whole 24 hours before, for a week."""
-    has_views_on_date: bool
     views_on_date: int
     """In the sessions that start on it."""
+
+    @property
+    def has_views_on_date(self) -> bool:
+        return max(self.last_views.values()) >= midnight(self.date)
 
     @property
     def end(self) -> dt.datetime:
@@ -74,9 +79,9 @@ def open_window(lake: Lake, config: Config) -> Window:
         newest=newest,
         views=sum(hour["views"] for hour in hours),
         daily_sessions=daily,
+        last_views={hour["date"]: hour["end"] for hour in sorted(hours, key=lambda hour: hour["end"])},
         traffic=traffic,
         views_on_date=sum(hour["views"] for hour in hours if hour["date"] == date),
-        has_views_on_date=max(hour["end"] for hour in hours) >= midnight(date),
     )
 
 

@@ -16,6 +16,10 @@ HOUR = 3_600.0
 DAY = 24 * HOUR
 SLOW, MEDIUM, FAST = 14 * DAY, DAY, 2 * HOUR
 PAGE_HALF_LIVES = (SLOW, 2 * DAY, 8 * HOUR, 1.5 * HOUR, HOUR / 4)
+TRAIT_HALF_LIVES = (*[SLOW] * 7, np.inf, PAGE_HALF_LIVES[3])
+FOLLOW_HALF_LIVES = (SLOW, MEDIUM, FAST, SLOW, SLOW)
+NEAR_HALF_LIVES = (SLOW, 2 * FAST, SLOW, SLOW)
+PATH_HALF_LIVES = (SLOW, 2 * FAST)
 WINDOW = 5
 """Views this many clicks apart, or fewer, count as viewed together."""
 RETURN_WINDOW = 6
@@ -60,11 +64,11 @@ def _entries(*parts: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]) -> E
     return Entries(keys, pages.astype(np.int32), weights)
 
 
-def page_entries(histories: Histories, site: Site) -> Entries:
+def page_entries(histories: Histories, site: Site, since: float = -np.inf) -> Entries:
     """For each page, its views at each half-life, and then the sums behind its other traits.
 
     Those count the views that start a session, lead on, are a return, lead to a return, belong to a later visit or
-    have a dwell; sum the logs of dwell and of age; and count the starts of the last hours.
+    have a dwell; sum the logs of dwell; and count all the views, and the starts of the last hours.
     """
     earlier = _earlier(histories, RETURN_WINDOW)
     pages = earlier[0]
@@ -75,28 +79,33 @@ def page_entries(histories: Histories, site: Site) -> Entries:
     again = (earlier[2:] == pages).any(axis=0)
     later_visit = histories.view_sessions > histories.visitor_offsets[histories.view_visitors]
     shares = (starts, goes_on, again, goes_on & np.roll(again, -1), later_visit, histories.dwell >= 0, stay)
-    ages = np.log1p((site.now - histories.times) / HOUR)
-    weights = np.array([*decay.T, *(slow * share for share in (*shares, ages)), decay[:, 3] * starts]).T
-    return _entries((pages >= 0, pages, pages, weights))
+    columns = (*decay.T, *(slow * share for share in shares), np.ones(len(pages)), decay[:, 3] * starts)
+    # Slot 0 takes the views that are not counted.
+    slots = (pages + 1) * tallies.counted(histories, since)
+    viewed = np.flatnonzero(np.bincount(slots)[1:])
+    sums = np.column_stack([np.bincount(slots, column)[1:][viewed] for column in columns])
+    return Entries(viewed, viewed.astype(np.int32), sums)
 
 
-def follow_entries(histories: Histories, site: Site) -> Entries:
+def follow_entries(histories: Histories, site: Site, since: float = -np.inf) -> Entries:
     """Clicks from a page: at three half-lives, those to a page not just seen, and by the dwell that followed."""
+    counted = tallies.counted(histories, since)
     earlier = _earlier(histories, RETURN_WINDOW)
     page, last = earlier[:2]
-    decay = _decay(histories, site, SLOW, MEDIUM, FAST)
-    onward = (earlier[2:] != page).all(axis=0)
-    weights = np.column_stack([decay, decay[:, 0] * onward, decay[:, 0] * _stay(histories) ** 2 / 10])
-    return _entries(((page >= 0) & (last >= 0) & (page != last), last, page, weights))
+    weights = _decay(histories, site, *FOLLOW_HALF_LIVES)
+    weights[:, 3] *= (earlier[2:] != page).all(axis=0)
+    weights[:, 4] *= _stay(histories) ** 2 / 10
+    return _entries((counted & (last >= 0) & (page != last), last, page, weights))
 
 
-def near_entries(histories: Histories, site: Site) -> Entries:
+def near_entries(histories: Histories, site: Site, since: float = -np.inf) -> Entries:
     """Pages viewed close to a page: either way at two half-lives, two or more clicks after it, and just before it."""
-    pages, decay = histories.pages, _decay(histories, site, SLOW, 2 * FAST, SLOW, SLOW)
+    counted = tallies.counted(histories, since)
+    pages, decay = histories.pages, _decay(histories, site, *NEAR_HALF_LIVES)
     parts = []
     for lag in range(1, WINDOW + 1):
         earlier, closeness = tallies.earlier(histories, lag), lag**-0.5
-        views = np.flatnonzero((pages >= 0) & (earlier >= 0) & (pages != earlier))
+        views = np.flatnonzero(counted & (earlier >= 0) & (pages != earlier))
         page, other, weights = pages[views], earlier[views], decay.take(views, axis=0)
         parts.append((other, page, weights * [closeness, closeness, closeness * (lag > 1), 0]))
         parts.append((page, other, weights * [closeness, closeness, 0, lag == 1]))
@@ -104,12 +113,13 @@ def near_entries(histories: Histories, site: Site) -> Entries:
     return Entries(keys.astype(np.int64), pages, weights)
 
 
-def path_entries(histories: Histories, site: Site, settings: BlendSettings) -> Entries:
+def path_entries(histories: Histories, site: Site, settings: BlendSettings, since: float = -np.inf) -> Entries:
     """Clicks from every other kind of context, at two half-lives."""
+    counted = tallies.counted(histories, since)
     page, last, second, third = _earlier(histories, 3)
-    decay = _decay(histories, site, SLOW, 2 * FAST)
+    decay = _decay(histories, site, *PATH_HALF_LIVES)
     sections = sections_of(site.vocabulary).astype(np.int64)
-    click = (page >= 0) & (last >= 0) & (page != last)
+    click = counted & (last >= 0) & (page != last)
     first_views = histories.session_offsets[histories.view_sessions]
     left_at = histories.pages[first_views - 1].astype(np.int64)
     returned = first_views > histories.view_offsets[histories.view_visitors]
@@ -119,7 +129,7 @@ def path_entries(histories: Histories, site: Site, settings: BlendSettings) -> E
         (click & (second >= 0) & (third >= 0), key_of(PATH3, last, second, third), page, decay),
         (click, key_of(SECTION_PAGE, sections[last], 0, 0), page, decay),
         (click, key_of(SECTION_SECTION, sections[last], 0, 0), sections[page], decay),
-        (returned & opening & (page >= 0) & (left_at >= 0), key_of(NEXT_VISIT, left_at, 0, 0), page, decay),
+        (returned & opening & counted & (left_at >= 0), key_of(NEXT_VISIT, left_at, 0, 0), page, decay),
     ]
     if settings.dwell:
         before = np.roll(histories.dwell, 2)
@@ -127,15 +137,15 @@ def path_entries(histories: Histories, site: Site, settings: BlendSettings) -> E
     if settings.clusters and site.segments.n_clusters > 1:
         cluster = site.segments.membership(histories).argmax(axis=1)[histories.view_visitors]
         parts.append((click, key_of(CLUSTER_PATH, last, cluster, 0), page, decay))
-        parts.append((page >= 0, key_of(CLUSTER_PAGE, cluster, 0, 0), page, decay))
+        parts.append((counted, key_of(CLUSTER_PAGE, cluster, 0, 0), page, decay))
     return _entries(*parts)
 
 
 def blend_counts(settings: BlendSettings) -> list[Count]:
     """The table of pages, then those of clicks, neighbours and paths."""
     return [
-        Count("blend-pages", page_entries, per_row=1),
-        Count("blend-follows", follow_entries, per_row=100, limit=500_000),
-        Count("blend-near", near_entries, per_row=60, limit=750_000),
-        Count("blend-paths", partial(path_entries, settings=settings), per_row=100, limit=500_000),
+        Count("blend-pages", page_entries, 1, half_lives=(*PAGE_HALF_LIVES, *TRAIT_HALF_LIVES)),
+        Count("blend-follows", follow_entries, 100, 500_000, FOLLOW_HALF_LIVES),
+        Count("blend-near", near_entries, 60, 750_000, NEAR_HALF_LIVES),
+        Count("blend-paths", partial(path_entries, settings=settings), 100, 500_000, PATH_HALF_LIVES),
     ]

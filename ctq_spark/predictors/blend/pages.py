@@ -3,7 +3,7 @@
 import numpy as np
 
 from ctq_spark.core.counts import CountTable
-from ctq_spark.predictors.blend.counts import PAGE_HALF_LIVES
+from ctq_spark.predictors.blend.counts import HOUR, PAGE_HALF_LIVES, SLOW
 from ctq_spark.predictors.blend.features import TRAIT_SCALES, F
 from ctq_spark.predictors.blend.network import ABSENT, Lessons, Network, softmax
 from ctq_spark.predictors.reasons import Reason
@@ -24,7 +24,7 @@ def describe(table: CountTable, pages: int) -> np.ndarray:
     sums = np.zeros((pages, table.weights.shape[1]))
     sums[table.pages] = table.weights
     views = sums[:, : len(PAGE_HALF_LIVES)]
-    *rates, timed, stay, age, starts = sums[:, len(PAGE_HALF_LIVES) :].T
+    *rates, timed, stay, plain, starts = sums[:, len(PAGE_HALF_LIVES) :].T
     shares = views / (views.sum(axis=0) + QUIET_VIEWS)
 
     def mean(total: np.ndarray, count: np.ndarray) -> np.ndarray:
@@ -33,11 +33,13 @@ def describe(table: CountTable, pages: int) -> np.ndarray:
     # A page is dying if it lacks the recent views that its long-run share would have brought.
     expected = views[:, :1] * views[:, 1:4].sum(axis=0) / max(views[:, 0].sum(), 1e-9)
     alive = np.minimum((views[:, 1:4] + 0.5) / (expected + 0.5), 1).prod(axis=1) ** 0.5
+    # The one age at which a page's views would have decayed as much as they have.
+    age = SLOW / HOUR * np.log2(np.maximum(plain / np.maximum(views[:, 0], 1e-30), 1))
     traits = [
         shares,
         *(mean(rate, views[:, 0]) for rate in rates),
         mean(stay, timed),
-        age / np.maximum(views[:, 0], 1e-9),
+        np.log1p(age),
         starts / (starts.sum() + QUIET_VIEWS),
         views[:, 0],
         alive,
