@@ -24,16 +24,18 @@ METRICS = {"next_click": ("hr@20", "mrr@20"), "next_visit": ("recall@20", "mrr@2
 DEFAULT_MIN_VISITORS = RecommendSettings().min_visitors
 
 
-def scored(spark, bench, name, min_visitors, tuned_days_ago):
-    """What score.py makes of a whole run on the set's training file, after one that many days earlier."""
+def scored(spark, bench, name, min_visitors, nights, update):
+    """What score.py makes of a run on the set's training file, after one on each of so many nights before."""
     with tempfile.TemporaryDirectory() as folder:
         output, views = f"{folder}/lake", str(bench / name / "train.csv.gz")
-        config = ctq_spark.Config(input=[views], output=output, recommend={"min_visitors": min_visitors})
-        if tuned_days_ago:
-            pipeline.ingest(spark, config)
-            earlier = max(Lake(spark, output).partitions("page_views")) - dt.timedelta(tuned_days_ago)
-            pipeline.train(spark, config.model_copy(update={"date": earlier}))
-        assert ctq_spark.run(spark, config).counts["days_since_tuning"] == tuned_days_ago, "the run tuned anew"
+        settings = {"recommend": {"min_visitors": min_visitors}, "train": {"update": update}}
+        config = ctq_spark.Config(input=[views], output=output, **settings)
+        pipeline.ingest(spark, config)
+        last = max(Lake(spark, output).partitions("page_views"))
+        for back in range(nights, 0, -1):
+            pipeline.train(spark, config.model_copy(update={"date": last - dt.timedelta(back)}))
+        counts = ctq_spark.run(spark, config).counts
+        assert (counts["days_since_tuning"], counts["days_updated"]) == (nights, nights * update), counts
         return json.loads(subprocess.check_output([sys.executable, bench / "score.py", bench / name, output]))
 
 
@@ -41,13 +43,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bench", type=Path)
     parser.add_argument("sets", nargs="*")
-    parser.add_argument("--tuned-days-ago", type=int, default=0, help="score a night that keeps an earlier tuning")
+    parser.add_argument("--nights", type=int, default=0, help="score the last of so many nights that keep one tuning")
+    parser.add_argument("--update", action="store_true", help="those nights are updates")
     arguments = parser.parse_args()
     peers = json.loads((arguments.bench / "peers.json").read_text())
     spark, leads, rows = start_spark(blocks_only=True), [], []
     for name in arguments.sets or peers:
         ours, default = (
-            scored(spark, arguments.bench, name, least, arguments.tuned_days_ago) for least in (1, DEFAULT_MIN_VISITORS)
+            scored(spark, arguments.bench, name, least, arguments.nights, arguments.update)
+            for least in (1, DEFAULT_MIN_VISITORS)
         )
         for question, rivals in peers[name].items():
             for metric in METRICS[question]:

@@ -1,7 +1,9 @@
 """The `ctq` command. Spark is imported only by the commands that need it."""
 
 import argparse
+import atexit
 import errno
+import gc
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -23,6 +25,9 @@ Arguments = argparse.Namespace
 
 def main(argv: Sequence[str] | None = None) -> None:
     """Exits with 2 for a user's mistake, 3 for a refused run, 4 for a busy output and 1 for any other failure."""
+    # Searching the libraries' objects for garbage, as they are imported and again at the end, costs half a second.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     arguments = _parser().parse_args(argv)
     try:
         arguments.act(arguments)

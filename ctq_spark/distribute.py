@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from itertools import chain
 from math import ceil
 from typing import Any, TypeVar
@@ -72,6 +73,7 @@ def even_shares(spark: SparkSession, items: Sequence[Item], costs: Sequence[int]
     return [share for share in shares if share]
 
 
+@lru_cache
 def partition_keys(spark: SparkSession, partitions: int) -> list[int]:
     """Numbers that `repartition` sends each to a partition of its own, so that no task gets two shares."""
     if partitions == 1:

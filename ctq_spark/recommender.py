@@ -15,7 +15,7 @@ from ctq_spark.errors import UserError
 from ctq_spark.ingest.pages import matches, normalise_page
 from ctq_spark.predictors.base import PAST_VIEWS, Contexts
 from ctq_spark.predictors.ranking import rank
-from ctq_spark.predictors.reasons import explain
+from ctq_spark.predictors.reasons import Explainer
 from ctq_spark.serving import new_visitors
 from ctq_spark.store.folder import Folder
 from ctq_spark.store.runs import Record
@@ -44,6 +44,7 @@ class Recommender(Answers):
         self._page_settings, self._merge_reloads = self.run.page_settings, self.run.section("sessions")["merge_reloads"]
         self._names: list[str] = self.site.vocabulary.names.to_pylist()
         self._numbers = {name: number for number, name in enumerate(self._names)}
+        self._explain = Explainer(self.site)
         self._visitor_files = visitor_files(folder, self.run.run_id)
         self._new_visitor = new_visitors(self.site, Histories.empty(1))
         self._stored = lru_cache(CACHED_VISITORS)(self._fetch)
@@ -90,10 +91,8 @@ class Recommender(Answers):
                 request, eligible=self._without((exclude,) if isinstance(exclude, str) else tuple(exclude))
             )
         found = rank(self.model, self.site, self._contexts(pages, dwell, visitor, referrer), request)
-        return [
-            Item(self._names[page], score, explain(self.site, reason, subject))
-            for page, score, reason, subject in zip(*(column.tolist() for column in found[1:]), strict=True)
-        ]
+        reasons = self._explain(found.reasons, found.subjects).to_pylist()
+        return list(map(Item, (self._names[page] for page in found.pages.tolist()), found.scores.tolist(), reasons))
 
     def cluster(self, visitor: str) -> int | None:
         """The visitor's cluster, or None if the run has not seen them."""

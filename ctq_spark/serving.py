@@ -1,8 +1,7 @@
 """Final lists as rows: what the nightly tables hold."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +10,7 @@ from ctq_spark.core.histories import Histories
 from ctq_spark.core.ragged import owners, places
 from ctq_spark.predictors.base import Contexts, Predictor, Request, Site
 from ctq_spark.predictors.ranking import rank
-from ctq_spark.predictors.reasons import explain
+from ctq_spark.predictors.reasons import Explainer
 from ctq_spark.store.visitors import next_visit_contexts
 
 ITEMS_AT_ONCE = 100_000
@@ -31,14 +30,14 @@ class Lister:
 
     def for_visitors(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
         """Each visitor's next visit, from their rows of `visitors`."""
-        say = cache(partial(explain, self.site))
+        say = Explainer(self.site)
         for table in tables:
             for rows in table.to_batches(self._step):
                 yield self._rows(next_visit_contexts(rows), rows["visitor"], "visitor", "page", say)
 
     def for_pages(self, pages: np.ndarray) -> Iterator[pa.Table]:
         """The next click of a new visitor who has landed on each page."""
-        say = cache(partial(explain, self.site))
+        say = Explainer(self.site)
         for start in range(0, len(pages), self._step):
             some = pages[start : start + self._step]
             current, names = Histories.landings(some, self.site.now), self.site.vocabulary.names.take(some)
@@ -47,26 +46,22 @@ class Lister:
     def for_anyone(self) -> pa.Table:
         """The first visit of a new visitor."""
         contexts = new_visitors(self.site, Histories.empty(1))
-        return self._rows(contexts, pa.array([""]), "visitor", "page", partial(explain, self.site)).drop_columns(
-            "visitor"
-        )
+        return self._rows(contexts, pa.array([""]), "visitor", "page", Explainer(self.site)).drop_columns("visitor")
 
     @property
     def _step(self) -> int:
         return max(1, ITEMS_AT_ONCE // self.request.n)
 
-    def _rows(
-        self, contexts: Contexts, names: pa.Array, owner: str, item: str, say: Callable[[int, int], str]
-    ) -> pa.Table:
+    def _rows(self, contexts: Contexts, names: pa.Array, owner: str, item: str, say: Explainer) -> pa.Table:
         lists = rank(self.model, self.site, contexts, self.request)
         reasons = pa.array(lists.subjects.astype(np.int64) << 8 | lists.reasons).dictionary_encode()
-        sentences = [say(code & 0xFF, code >> 8) for code in reasons.dictionary.to_pylist()]
+        distinct = reasons.dictionary.to_numpy()
         return pa.table(
             {
                 owner: names.take(owners(lists.offsets)),
                 "rank": (places(lists.offsets) + 1).astype(np.int32),
                 item: self.site.vocabulary.names.take(lists.pages),
                 "score": lists.scores,
-                "reason": pa.array(sentences, pa.string()).take(reasons.indices),
+                "reason": say(distinct & 0xFF, distinct >> 8).take(reasons.indices),
             }
         )

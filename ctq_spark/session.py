@@ -144,7 +144,8 @@ def _stop() -> None:
     from pyspark import SparkContext
 
     if context := SparkContext._active_spark_context:
-        context.stop()
+        # Python's half of `stop` only waits out a poll, for half a second.
+        context._jsc.stop()
 
 
 def start_spark(uris: Iterable[str] = (), blocks_only: bool = False, preload: str | None = None) -> "SparkSession":

@@ -167,6 +167,10 @@ class Predictor(ABC):
         """The tables that `fit` needs."""
         return []
 
+    def held_counts(self, settings: "PredictorSettings") -> dict[str, CountTable]:
+        """Those of its tables that it holds as they were counted, and that a run need not store again."""
+        return {}
+
     @classmethod
     @abstractmethod
     def fit(cls, training: Training, tuned: Self | None = None) -> Self:

@@ -1,6 +1,11 @@
 """Why a page is in a list, in words that a person can read."""
 
+import re
 from enum import IntEnum
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from ctq_spark.predictors.base import Site
 
@@ -44,14 +49,23 @@ WORDING = {
     Reason.NEXT_VISIT: "often viewed on the visit after {page}",
     Reason.OUTLOOK: "expected to be viewed, from its traffic so far",
 }
+UNNAMED = "one of the visitor's pages"
+NOTHING = pa.scalar("")
 
 
-def explain(site: Site, reason: int, subject: int) -> str:
-    """The sentence for one item. A page that too few visitors have viewed is not named."""
-    wording = WORDING[Reason(reason)]
-    if "{interest}" in wording:
-        return wording.format(interest=site.segments.interest_labels[subject])
-    if "{page}" in wording:
-        nameable = subject >= 0 and site.vocabulary.public[subject]
-        return wording.format(page=site.vocabulary.names[subject].as_py() if nameable else "one of the visitor's pages")
-    return wording
+class Explainer:
+    """The sentences for a site's items. A page that too few visitors have viewed is not named."""
+
+    def __init__(self, site: Site) -> None:
+        names, labels = site.vocabulary.names, site.segments.interest_labels
+        pages = pc.if_else(site.vocabulary.public, names, UNNAMED)
+        self._subjects = pa.concat_arrays([pa.array(["", *labels, UNNAMED]), pages])
+        parts = (re.split(r"\{(\w+)\}|$", WORDING[reason], maxsplit=1) for reason in sorted(Reason))
+        leads, kinds, ends = zip(*parts, strict=True)
+        self._leads, self._ends = pa.array(leads), pa.array(ends)
+        self._firsts = np.array([{None: 0, "interest": 1, "page": len(labels) + 2}[kind] for kind in kinds])
+
+    def __call__(self, reasons: np.ndarray, subjects: np.ndarray) -> pa.StringArray:
+        firsts, wordings = self._firsts[reasons], pa.array(reasons)
+        named = self._subjects.take(firsts + subjects * (firsts > 0))
+        return pc.binary_join_element_wise(self._leads.take(wordings), named, self._ends.take(wordings), NOTHING)

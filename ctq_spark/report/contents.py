@@ -8,7 +8,7 @@ import numpy as np
 from ctq_spark.core.histories import Histories
 from ctq_spark.predictors.base import Contexts, Predictor, Request, Site
 from ctq_spark.predictors.ranking import rank
-from ctq_spark.predictors.reasons import explain
+from ctq_spark.predictors.reasons import Explainer
 from ctq_spark.report import charts
 from ctq_spark.report.facts import FACTS, Facts
 from ctq_spark.report.portraits import Portrait, colours_of, portraits_of, site_shares, visits_of
@@ -85,8 +85,8 @@ def _sample_list(site: Site, model: Predictor, request: Request, portrait: Portr
         stationary=site.segments.clusters.stationary(site.segments.site)[[portrait.cluster]].astype(np.float32),
     )
     found = rank(model, site, contexts, request)
-    items = zip(found.pages.tolist(), found.reasons.tolist(), found.subjects.tolist(), strict=True)
-    return [(page, explain(site, reason, subject)) for page, reason, subject in items][:ITEMS_SHOWN]
+    reasons = Explainer(site)(found.reasons, found.subjects).to_pylist()
+    return list(zip(found.pages.tolist(), reasons, strict=True))[:ITEMS_SHOWN]
 
 
 def _account(record: Record, run: Run) -> dict[str, Any]:

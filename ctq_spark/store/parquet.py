@@ -2,7 +2,8 @@
 
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from itertools import groupby, pairwise
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,8 @@ from ctq_spark.ingest.files import filesystem
 from ctq_spark.store.schemas import RARELY_REPEATED, Table
 
 FILE_BYTES = 96 << 20
-"""A task writes whenever it holds this much, unpacked."""
+"""Unpacked. A task holds this much before it deals rows out by day, and otherwise writes as they come."""
+GROUP_BYTES = 8 << 20
 GROUP_ROWS = 250_000
 SEARCHED = ["visitor", "model", "time", "start", "end"]
 """The columns whose row groups state their range."""
@@ -46,11 +48,17 @@ def read_files(files: Iterable[File], folder: str, layout: Table, columns: Seque
 
 def write_files(tables: Iterable[pa.Table], folder: str, layout: Table) -> list[File]:
     """No reader sees the files until a commit names them, so a task that is lost or repeated does no harm."""
-    return [
-        _write(rows, folder, layout, value)
-        for held in merged(map(layout.conform, tables), FILE_BYTES)
-        for value, rows in _partitions(held, layout.partition)
-    ]
+    by_file = groupby(_pieces(tables, layout), itemgetter(0))
+    return [_write(map(itemgetter(1), pieces), folder, layout, value) for (value, _), pieces in by_file]
+
+
+def _pieces(tables: Iterable[pa.Table], layout: Table) -> Iterator[tuple[tuple[Any, int], pa.Table]]:
+    """The rows, under their partition and the number of their file."""
+    written = 0
+    for held in merged(map(layout.conform, tables), FILE_BYTES if layout.partition == "date" else GROUP_BYTES):
+        for value, rows in _partitions(held, layout.partition):
+            yield (value, written // FILE_BYTES), rows
+        written += held.nbytes
 
 
 def _partitions(rows: pa.Table, column: str | None) -> Iterator[tuple[Any, pa.Table]]:
@@ -65,19 +73,22 @@ def _partitions(rows: pa.Table, column: str | None) -> Iterator[tuple[Any, pa.Ta
         yield value.as_py(), rows[start:stop]
 
 
-def _write(rows: pa.Table, folder: str, layout: Table, value: Any) -> File:
+def _write(tables: Iterable[pa.Table], folder: str, layout: Table, value: Any) -> File:
     system, root = filesystem(folder)
     within = f"{layout.partition}={value}/" if layout.partition else ""
     path = f"{within}part-{secrets.token_hex(16)}.snappy.parquet"
     if isinstance(system, pafs.LocalFileSystem):
         system.create_dir(f"{root}/{within}")
-    leaves = (f"{field.name}.list.element" if pa.types.is_list(field.type) else field.name for field in rows.schema)
+    schema, count = pa.schema(field for field in layout.arrow if field.name != layout.partition), 0
+    leaves = (f"{field.name}.list.element" if pa.types.is_list(field.type) else field.name for field in schema)
+    coded = [leaf for leaf in leaves if leaf not in RARELY_REPEATED]
     with system.open_output_stream(f"{root}/{path}", compression=None) as stream:
-        coded = [leaf for leaf in leaves if leaf not in RARELY_REPEATED]
         with pq.ParquetWriter(
-            stream, rows.schema, use_dictionary=coded, write_statistics=SEARCHED, store_schema=False
-        ) as writer:
-            # A group that joined two batches could span all the ids between them.
-            for part in rows.to_batches() if layout.group_rows else [rows]:
-                writer.write(part, layout.group_rows or GROUP_ROWS)
-        return File(path, stream.tell(), len(rows), value)
+            stream, schema, use_dictionary=coded, write_statistics=SEARCHED, store_schema=False
+        ) as out:
+            for rows in tables:
+                # A group that joined two batches could span all the ids between them.
+                for part in rows.to_batches() if layout.group_rows else [rows]:
+                    out.write(part, layout.group_rows or GROUP_ROWS)
+                count += len(rows)
+        return File(path, stream.tell(), count, value)

@@ -76,9 +76,13 @@ class Run:
         return json.loads(self.settings)[name]
 
     @property
+    def trained_on(self) -> dt.date:
+        """The date of the run that read the whole window: this one, unless it is an update."""
+        return self.date - dt.timedelta(self.counts.get("days_updated", 0))
+
+    @property
     def first_day(self) -> dt.date:
-        """Of its training. An update keeps that of the run before it."""
-        return self.date - dt.timedelta(self.section("train")["days"] - 1 + self.counts.get("days_updated", 0))
+        return self.trained_on - dt.timedelta(self.section("train")["days"] - 1)
 
     @property
     def page_settings(self) -> PageSettings:

@@ -1,11 +1,11 @@
 """The pages' popularity and the predictors' count tables, summed on Spark."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
 from math import ceil
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,7 @@ from ctq_spark.blocks import BLOCK_SCHEMA, block_row, dump, loaded
 from ctq_spark.core.counts import CountTable, added, joined, summed, tabulate
 from ctq_spark.core.segments import Segments
 from ctq_spark.distribute import collect
-from ctq_spark.predictors.base import Count, Site
+from ctq_spark.predictors.base import Count, Predictor, Site
 from ctq_spark.predictors.popular import popularity
 from ctq_spark.predictors.registry import predictor_class
 from ctq_spark.predictors.settings import PredictorSettings
@@ -33,6 +33,20 @@ class Sums(NamedTuple):
     popularity: np.ndarray
     """float64 [pages]: time-decayed views."""
     tables: dict[str, CountTable]
+
+    def beyond(self, models: Iterable[Predictor], settings: PredictorSettings) -> tuple[Any, ...]:
+        """What has to be stored beside these models."""
+        held = _held(models, settings)
+        return self.now, self.popularity, {name: table for name, table in self.tables.items() if name not in held}
+
+    @staticmethod
+    def restored(stored: tuple[Any, ...], models: Iterable[Predictor], settings: PredictorSettings) -> "Sums":
+        now, views, tables = stored
+        return Sums(now, views, tables | _held(models, settings))
+
+
+def _held(models: Iterable[Predictor], settings: PredictorSettings) -> dict[str, CountTable]:
+    return {name: table for model in models for name, table in model.held_counts(settings).items()}
 
 
 def count_site(

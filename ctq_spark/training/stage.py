@@ -3,6 +3,7 @@
 import json
 from contextlib import ExitStack
 from dataclasses import asdict
+from typing import Any
 
 from ctq_spark.blocks import stamped
 from ctq_spark.config import Config
@@ -41,11 +42,14 @@ def train(lake: Lake, record: Record, config: Config, stages: Stages) -> tuple[R
             checks.check_quality(learned.quality, guarded, config)
         run_id, site = new_id(), learned.site
         with stages("Storing visitors and models"):
-            _store(lake, run_id, learned, updatable)
+            sums = {SUMS: learned.sums.beyond(learned.models.values(), config.predictors)} if updatable else {}
+            _store(lake, run_id, learned, sums)
     counts = learned.counts | {
         "pages": len(site.vocabulary),
         "interests": site.segments.n_interests,
         "clusters": site.segments.n_clusters,
+        "forgotten": record.forgotten,
+        "updatable": int(updatable),
     }
     run = Run(
         run_id=run_id,
@@ -60,7 +64,7 @@ def train(lake: Lake, record: Record, config: Config, stages: Stages) -> tuple[R
         main_host=ingest.main_host,
         warm_from=learned.warm_from.run_id if learned.warm_from else None,
         settings=json.dumps(settings),
-        counts=counts | ({"forgotten": record.forgotten} if updatable else {}),
+        counts=counts,
         timings=dict(stages),
         quality=learned.quality,
         traffic=window.traffic,
@@ -71,7 +75,7 @@ def train(lake: Lake, record: Record, config: Config, stages: Stages) -> tuple[R
     return run, site, learned.models[config.model]
 
 
-def _store(lake: Lake, run_id: str, learned: Learned, updatable: bool) -> None:
+def _store(lake: Lake, run_id: str, learned: Learned, sums: dict[str, Any]) -> None:
     segments = learned.site.segments
 
     def visitors() -> None:
@@ -85,7 +89,6 @@ def _store(lake: Lake, run_id: str, learned: Learned, updatable: bool) -> None:
         )
 
     def models() -> None:
-        sums = {SUMS: (*learned.sums,)} if updatable else {}
         lake.add("models", model_rows(run_id, {SITE: learned.site, FACTS: learned.facts(), **sums, **learned.models}))
 
     clusters = [row | {"run_id": run_id, "interests": segments.interest_labels} for row in segments.cluster_rows()]

@@ -1,5 +1,6 @@
 """A night that adds its views to the last run, and reads only the histories of the visitors who came."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -44,8 +45,11 @@ def update(
 ) -> Learned | None:
     """None if tonight needs the whole window. The result's tables can be read until `stack` is closed."""
     run = previous.run
-    if not (previous.tuning_lasts and _may_follow(run, record, window, config)):
+    if not (previous.tuning_lasts and may_follow(run, record, window, config)):
         return None
+    # The driver's own work is done beside Spark's.
+    aside = stack.enter_context(ThreadPoolExecutor(1))
+    earlier = aside.submit(lambda: Sums.restored(record.stored(run, SUMS), previous.models.values(), config.predictors))
     with stages("Preparing sessions"):
         old, facts = previous.site, record.stored(run, FACTS)
         arrivals = find_arrivals(lake, window, old.now)
@@ -58,12 +62,15 @@ def update(
             open_corpus(lake, lambda _: sessions, view_count(sessions), vocabulary, window.end, old.now)
         )
         known = corpus.before(float(np.nextafter(old.now, np.inf))).size
-        if known.views == corpus.size.views or not (quality := previous.passed(corpus, config)):
+        if known.views == corpus.size.views:
             return None
 
     with stages("Updating the models"):
+        checked = aside.submit(previous.passed, corpus, config)
         segments = replace(old.segments, site=extended(old.segments.site, corpus.total, corpus.vocabulary))
-        site, sums = count_site(corpus, segments, run.models, config.predictors, Sums(*record.stored(run, SUMS)))
+        site, sums = count_site(corpus, segments, run.models, config.predictors, earlier.result())
+        if not (quality := checked.result()):
+            return None
         training = Training(site, sums.tables, corpus.sample.histories, config.predictors)
         models = {name: predictor_class(name).fit(training, tuned) for name, tuned in previous.models.items()}
 
@@ -92,15 +99,16 @@ def update(
 
 
 def _days_updated(run: Run, window: Window) -> int:
-    return run.counts["days_updated"] + (window.date - run.date).days
+    return (window.date - run.trained_on).days
 
 
-def _may_follow(run: Run, record: Record, window: Window, config: Config) -> bool:
+def may_follow(run: Run, record: Record, window: Window, config: Config) -> bool:
     """A day that is redone gets the whole window. So does the night after an erasure, which must leave the sums."""
     days = config.train.days
     return (
         wants_updates(window, config)
-        and run.counts.get("forgotten") == record.forgotten
+        and bool(run.counts.get("updatable"))
+        and run.counts["forgotten"] == record.forgotten
         and run.date < window.date
         and _days_updated(run, window) <= min(OVERHANG * days, config.keep.days - days)
     )

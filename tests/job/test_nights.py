@@ -74,7 +74,8 @@ def test_a_night_keeps_the_tuning_for_a_week_if_it_passes_on_the_new_clicks(spar
 
         def keeps(**settings):
             asked = changed(config, **settings)
-            return bool(warm.inherit(record, window, corpus, asked, asked.model_dump(mode="json")).start.tuned)
+            previous = warm.find_previous(record, window, asked.model_dump(mode="json"))
+            return previous.tuning_lasts and bool(previous.passed(corpus, asked))
 
         assert keeps()
         assert not keeps(checks={"min_quality": 100})

@@ -13,7 +13,7 @@ from ctq_spark.evaluation.metrics import reciprocal_ranks
 from ctq_spark.predictors.base import Contexts, Request
 from ctq_spark.predictors.questions import ask
 from ctq_spark.predictors.ranking import rank
-from ctq_spark.predictors.reasons import explain
+from ctq_spark.predictors.reasons import Explainer
 from ctq_spark.predictors.registry import NAMES, PROBABILISTIC, predictor_class
 from ctq_spark.predictors.settings import PredictorSettings
 from ctq_spark.serving import new_visitors
@@ -115,8 +115,8 @@ def test_a_rare_page_is_in_no_list_and_no_reason(variant):
     found = rank(model, site, questions.contexts, public(site, n=1000))
     assert site.vocabulary.public[found.pages].all()
     assert np.diff(found.offsets).min() >= site.vocabulary.public.sum() - 1
-    reasons = set(zip(found.reasons.tolist(), found.subjects.tolist(), strict=True))
-    words = {word for reason in reasons for word in explain(site, *reason).split()}
+    reasons = Explainer(site)(found.reasons, found.subjects).unique().to_pylist()
+    words = {word for reason in reasons for word in reason.split()}
     assert not words & set(site.vocabulary.names.filter(~site.vocabulary.public).to_pylist())
 
 

@@ -20,20 +20,21 @@ from ctq_spark.predictors.tallies import LONGEST_DWELL
 SESSION_VIEWS = 60
 PAST_PAGES = 4
 NAMESAKES = 8
-MOST_CLUES = 8 * SESSION_VIEWS + 5 * PAST_VIEWS + 100
 
 
 class Clues(NamedTuple):
     sizes: np.ndarray
     """int64 [contexts]"""
     numbers: np.ndarray
-    """int64 [contexts, MOST_CLUES, 3]: feature, key and source."""
+    """int64 [contexts, room, 3]: feature, key and source."""
     weights: np.ndarray
-    """float32 [contexts, MOST_CLUES]"""
+    """float32 [contexts, room]"""
 
     @staticmethod
-    def none(contexts: int) -> "Clues":
-        shape = contexts, MOST_CLUES
+    def none(session_views: np.ndarray, past_views: np.ndarray) -> "Clues":
+        """With room for the most that contexts with so many views can give."""
+        contexts = len(past_views)
+        shape = contexts, 8 * min(session_views.max(), SESSION_VIEWS) + 5 * min(past_views.max(), PAST_VIEWS) + 100
         return Clues(np.zeros(contexts, np.int64), np.empty((*shape, 3), np.int64), np.empty(shape, np.float32))
 
 

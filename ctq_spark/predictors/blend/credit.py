@@ -84,8 +84,13 @@ def credit(
     """
     reasons = np.zeros(slots.shape, np.int8)
     columns = len(features)
-    base = np.empty(columns, np.float32)
-    added, true = np.empty(REASONS), np.empty(REASONS, np.bool_)
+    base, effects = np.empty(columns, np.float32), np.empty(columns, np.float32)
+    added, true = np.zeros(REASONS, np.float32), np.zeros(REASONS, np.bool_)
+    groups = REASON_OF[features].astype(np.uint8)
+    proof = np.where(PROVES[features], NEUTRAL[features], np.float32(np.inf))
+    # The columns of POPULAR lead.
+    others = np.uint64(np.sum(groups == POPULAR))
+    possible = np.flatnonzero(np.bincount(groups[others:]))
     for context in range(len(slots)):
         base[:], count = 0, 0
         while count < pages.shape[1] and pages[context, count] != UNKNOWN:
@@ -95,26 +100,25 @@ def credit(
         for column in range(columns):
             base[column] = base[column] / count if RELATIVE[features[column]] else NEUTRAL_INPUT[features[column]]
         for place in range(min(count, slots.shape[1])):
-            slot, summed = slots[context, place], 1e-30
+            slot, summed = np.uint32(slots[context, place]), np.float32(1e-30)
             for column in range(columns):
                 summed += weights[column] * values[context, slot, column]
+                effects[column] = slopes[context, place, column] * (inputs[context, slot, column] - base[column])
             built_in, slope = inputs[context, slot, outlook], 1 + slopes[context, place, outlook]
-            gained = built_in - np.log(outlook_weight * values[context, slot, outlook] + FLOOR)
-            added[:], true[:] = 0, False
-            added[POPULAR], each = slope * (built_in - gained - base[outlook]), slope * gained / summed
-            for column in range(columns):
-                feature, value = features[column], values[context, slot, column]
-                if column != outlook and (value or base[column]):
-                    effect = slopes[context, place, column] * (inputs[context, slot, column] - base[column])
-                    added[REASON_OF[feature]] += effect + each * weights[column] * value
-                    true[REASON_OF[feature]] |= PROVES[feature] and value > NEUTRAL[feature]
-            best = POPULAR
+            gained = built_in - np.log(np.float32(outlook_weight * values[context, slot, outlook] + FLOOR))
+            effects[outlook], each = slope * (built_in - gained - base[outlook]), np.float32(slope * gained / summed)
+            best, most = POPULAR, np.float32(0)
+            for column in range(others):
+                most += effects[column]
+            for column in range(others, np.uint64(columns)):
+                value = values[context, slot, column]
+                added[groups[column]] += effects[column] + each * weights[column] * value
+                true[groups[column]] |= value > proof[column]
             # With no known view there is no cluster or interest to speak of, only the site's prior.
-            for reason in range(REASONS):
-                if reason in PERSONAL and not informed[context]:
-                    continue
-                if true[reason] and added[reason] > added[best]:
-                    best = reason
+            for reason in possible:
+                wins = true[reason] & (added[reason] > most) & (informed[context] | (reason not in PERSONAL))
+                best, most = (int(reason), added[reason]) if wins else (best, most)
+                added[reason], true[reason] = 0, False
             reasons[context, place] = best
     return reasons
 

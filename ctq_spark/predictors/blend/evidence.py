@@ -117,7 +117,7 @@ class Evidence:
         leanings = Leanings.of(site.segments, contexts, rows, in_session) if self.clusters else None
         clusters = np.zeros(len(rows), np.int64) if leanings is None else leanings.clusters
 
-        clues = Clues.none(len(rows))
+        clues = Clues.none(session[1] - session[0], earlier[1] - earlier[0])
         about = np.zeros((len(rows), len(C) + in_session * (len(SIZED) + TRAITS)), np.float32)
         topics = np.empty((TOPICS, len(rows), width), np.int32)
         topics.fill(UNKNOWN)
@@ -136,7 +136,7 @@ class Evidence:
         worth = layout.worth, layout.outlook_weight
         choose(pages, clues, tables, traits, trending, *worth, request.eligible, barred)
 
-        values = np.zeros((len(rows), width, len(layout.weights)), np.float32)
+        values = np.empty((len(rows), width, len(layout.weights)), np.float32)
         row_sizes = np.zeros((len(rows), len(F)), np.float32)
         fill(values, topics[COMPANION], row_sizes, pages, clues, tables, traits, names.sections, layout.columns)
         if in_session:

@@ -107,19 +107,26 @@ def choose(
                 worth[key] += least + worth_of[feature] * weight
                 continue
             _, offsets, pages, amounts, totals = tables[TABLE_OF[feature]]
-            for part in range(SPAN_OF[feature]):
-                factor = np.float32(worth_of[feature + part] * weight / (totals[key, part] + SMOOTHING))
-                for entry in range(offsets[key], offsets[key + 1] if factor else 0):
-                    page = np.uint32(pages[np.uint64(entry)])
-                    met[count] = page
+            # Two columns in one pass over the row.
+            for part in range(0, SPAN_OF[feature], 2):
+                one, other = np.uint32(part), np.uint32(min(part + 1, SPAN_OF[feature] - 1))
+                first = np.float32(worth_of[feature + one] * weight / (totals[key, one] + SMOOTHING))
+                second = np.float32(worth_of[feature + other] * weight / (totals[key, other] + SMOOTHING))
+                second *= np.float32(other > one)
+                for entry in range(np.uint64(offsets[key]), np.uint64(offsets[key + 1] if first or second else 0)):
+                    page = np.uint32(pages[entry])
+                    met[np.uint64(count)] = page
                     count += worth[page] == 0
-                    worth[page] += least + factor * amounts[np.uint64(entry), part]
-        kept = 0
-        for place in range(count):
-            page = met[place]
+                    worth[page] += least + first * amounts[entry, one] + second * amounts[entry, other]
+        kept, bar = 0, np.int64(-(2**63))
+        for place in range(np.uint64(count)):
+            page = np.uint32(met[place])
             score = worth[page] * traits[page, F.alive] + outlook_weight * traits[page, F.outlook]
-            met[kept], worth[page] = page - (np.int64(score * 2.0**32) << PAGE_BITS), 0
-            kept += eligible[page]
+            rank = met[np.uint64(kept)] = page - (np.int64(score * 2.0**32) << PAGE_BITS)
+            # No page that ranks behind all of the first `width` can be chosen.
+            bar = max(bar, rank) if kept < width else bar
+            kept += eligible[page] & (rank <= bar)
+            worth[page] = 0
         _lowest_first(met, kept, width)
         for slot in range(width):
             chosen[context, slot] = met[slot] & (2**PAGE_BITS - 1) if slot < kept else UNKNOWN
@@ -146,45 +153,54 @@ def fill(
     """
     sizes, numbers, weights = clues
     width = chosen.shape[1]
-    # For each page, and then each section, a row of `found`. Row 0 takes what is about no candidate, and so spares
-    # the inner loop a branch that could not be predicted.
+    # For each page, and then each section, a row of `found`. Row 0 takes what is about no candidate. Whether an entry
+    # is about one cannot be predicted, so nothing branches on it.
     homes = np.zeros((2, len(traits)), np.int32)
+    hits = np.empty(width + 1, np.uint64)
     found = np.empty((width + 1, values.shape[2]), np.float32)
-    strongest = np.empty(width + 1, np.float32)
-    section_columns = [columns[feature] for feature in SECTION_FEATURES if columns[feature] >= 0]
+    found_cells, strongest = found.reshape(-1)[found.shape[1] :], np.empty(width + 1, np.float32)
+    section_columns = columns[SECTION_FEATURES][columns[SECTION_FEATURES] >= 0].astype(np.uint32)
+    # The traits are the leading columns.
+    used_traits = np.flatnonzero(columns[:TRAITS] >= 0).astype(np.uint32)
     for context in range(len(sizes)):
         found.fill(0)
         strongest.fill(0)
-        strongest[0] = np.inf
         for slot in range(width):
             page = chosen[context, slot]
             if page != UNKNOWN:
                 homes[0, page] = homes[1, sections[page]] = slot + 1
         for clue in range(sizes[context]):
             feature, key, source = numbers[context, clue, 0], numbers[context, clue, 1], numbers[context, clue, 2]
-            level, weight = np.int64(BY_SECTION[feature]), weights[context, clue]
+            level, weight = np.uint32(BY_SECTION[feature]), weights[context, clue]
             if TABLE_OF[feature] == NO_TABLE:
                 found[homes[level, key], columns[feature]] += weight
                 continue
             _, offsets, pages, amounts, totals = tables[TABLE_OF[feature]]
+            size = 0
+            for entry in range(np.uint64(offsets[key]), np.uint64(offsets[key + 1])):
+                hits[np.uint64(size)] = entry
+                size += homes[level, np.uint32(pages[entry])] > 0
             for part in range(SPAN_OF[feature]):
                 row_sizes[context, feature + part] = totals[key, part]
                 column, factor = columns[feature + part], weight / (totals[key, part] + np.float32(SMOOTHING))
-                for entry in range(offsets[key], offsets[key + 1] if column >= 0 else 0):
-                    share = factor * amounts[np.uint64(entry), part]
-                    home = np.uint32(homes[level, np.uint32(pages[np.uint64(entry)])])
-                    found[home, column] += share
-                    if source != UNKNOWN and share > strongest[home]:
-                        strongest[home], companions[context, home - 1] = share, source
+                for hit in range(size if column >= 0 else 0):
+                    share = factor * amounts[hits[hit], np.uint32(part)]
+                    home = np.uint32(homes[level, np.uint32(pages[hits[hit]])])
+                    found[home, np.uint32(column)] += share
+                    wins = (source != UNKNOWN) & (share > strongest[home])
+                    strongest[home] = share if wins else strongest[home]
+                    companions[context, home - 1] = source if wins else companions[context, home - 1]
+        cells = values[context].reshape(-1)
+        for cell in range(len(cells)):
+            cells[cell] = found_cells[cell]
         for slot in range(width):
             page = chosen[context, slot]
             if page != UNKNOWN:
-                for column in range(found.shape[1]):
-                    values[context, slot, column] = found[slot + 1, column]
-                for column in section_columns:
-                    values[context, slot, column] = found[homes[1, sections[page]], column]
-                for trait in range(TRAITS):
-                    if columns[trait] >= 0:
-                        values[context, slot, columns[trait]] = traits[page, trait]
+                for place in range(len(section_columns)):
+                    values[context, slot, section_columns[place]] = found[
+                        homes[1, sections[page]], section_columns[place]
+                    ]
+                for place in range(len(used_traits)):
+                    values[context, slot, place] = traits[np.uint32(page), used_traits[place]]
         for page in chosen[context]:
             homes[0, page] = homes[1, sections[page]] = 0

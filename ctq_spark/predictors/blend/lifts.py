@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ctq_spark.core.histories import UNKNOWN
 from ctq_spark.core.jit import kernel
-from ctq_spark.core.recurrences import filtered, views_of
+from ctq_spark.core.recurrences import WIDTH, filtered, views_of
 from ctq_spark.core.segments import Segments
 from ctq_spark.predictors.base import Contexts
 from ctq_spark.predictors.blend.features import F
@@ -94,16 +95,16 @@ def lift(
                 ours, anyones = values[context, slot, columns[own]], values[context, slot, columns[shared]]
                 values[context, slot, columns[own]] = 1 + trust * (ours - anyones) / (anyones + negligible)
         for slot in range(pages.shape[1]):
-            page, most = pages[context, slot], np.float64(0)
+            page, most, leader = pages[context, slot], 0.0, UNKNOWN
             anyones = soon = lasting = 1e-12
-            for place in range(support.shape[1]):
+            for place in range(WIDTH):
                 interest, emission = support[page, place], emissions[page, place]
                 now, long_run = next_interests[context, interest], lasting_interests[context, interest]
                 anyones += usual[interest] * emission
                 soon, lasting = soon + now * emission, lasting + long_run * emission
                 gain = (max(now, long_run) - usual[interest]) * emission
-                if gain > most:
-                    most, leading[context, slot] = gain, interest
+                most, leader = (gain, interest) if gain > most else (most, leader)
+            leading[context, slot] = leader
             values[context, slot, columns[F.lasting_interest]] = lasting / anyones
             if columns[F.interest] >= 0:
                 values[context, slot, columns[F.interest]] = soon / anyones

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from ctq_spark.core.counts import CountTable
 from ctq_spark.core.histories import UNKNOWN
 from ctq_spark.core.ragged import offsets_of
 from ctq_spark.predictors.base import Contexts, Count, Predictor, Questions, Request, Scored, Site, Training
@@ -58,8 +59,10 @@ class Ranker:
         else:
             correction, lower, upper = self.network(inputs, found.circumstances)
             slots, shares = best_slots(inputs[..., layout.outlook] + correction, found.pages, precedence, n)
-            chosen = np.arange(len(slots))[:, None], slots
-            slopes = self.network.slopes(lower[chosen], upper[chosen])
+            chosen = slots + inputs.shape[1] * np.arange(len(slots))[:, None]
+            slopes = self.network.slopes(
+                *(units.reshape(-1, units.shape[-1]).take(chosen, 0) for units in (lower, upper))
+            )
         terms = layout.features, layout.weights, layout.outlook, layout.outlook_weight
         reasons = credit(slots, found.pages, found.values, inputs, slopes, found.informed, *terms)
         return slots, shares * self.coverage, reasons
@@ -80,6 +83,10 @@ class Blend(Predictor):
     @classmethod
     def counts(cls, settings: "PredictorSettings") -> list[Count]:
         return blend_counts(settings.blend)
+
+    def held_counts(self, settings: "PredictorSettings") -> dict[str, CountTable]:
+        _, *counts = self.counts(settings)
+        return {count.name: table for count, table in zip(counts, self.evidence.tables, strict=True)}
 
     @classmethod
     def fit(cls, training: Training, tuned: Self | None = None) -> Self:

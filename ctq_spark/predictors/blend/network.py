@@ -76,7 +76,9 @@ class Network:
     def slopes(self, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
         """[questions, candidates, features]: the derivative of the correction, where the layers gave these outputs."""
         to_lower, to_features = self._backward
-        return (np.sign(upper) @ to_lower * np.sign(lower)) @ to_features + self.skip
+        by_lower = (upper > 0).astype(np.float32) @ to_lower
+        by_lower *= (lower > 0).astype(np.float32)
+        return by_lower @ to_features + self.skip
 
     def gradient(self, lessons: Lessons) -> np.ndarray:
         """Of the mean cross-entropy, by all the weights laid end to end."""
