@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from ctq_spark.exporting import write_lists
 from ctq_spark.ingest.stage import checked_key
 from ctq_spark.ingest.staging import digest
+from ctq_spark.ingest.storing import note_rewrite
 from ctq_spark.publishing import COPIES
 from ctq_spark.store.lake import Lake, each
 from ctq_spark.store.runs import Record
@@ -25,6 +26,7 @@ def erase(lake: Lake, record: Record, visitors: Collection[str]) -> dict[str, in
     if digests := {digest(key, visitor) for visitor in visitors} - known:
         lake.add("forgotten", [{"digest": value} for value in sorted(digests)])
 
+    note_rewrite(lake.state)
     copies = lake.state.read(COPIES, {})
     lake.drop_debris(
         [

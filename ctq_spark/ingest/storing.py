@@ -21,6 +21,8 @@ from ctq_spark.store.state import State
 from ctq_spark.stream import Stream
 
 PENDING = "pending-ingest"
+REWRITES = "rewrites"
+"""The note of how often stored views have been erased or replaced. An update builds on none that were."""
 STALE_COLUMNS = ["date", "time", "file", "source", "open"]
 
 
@@ -57,6 +59,11 @@ class Stored:
     """Whether the table now holds exactly the views that were read."""
 
 
+def note_rewrite(state: State) -> None:
+    """Called before the change, so that it holds after a crash too."""
+    state.write(REWRITES, state.read(REWRITES, 0) + 1)
+
+
 def store_views(lake: Lake, views: Stream, reading: Reading, ledger: Ledger, pending: Pending) -> Stored:
     has_stored, crashed = lake.exists("page_views"), bool(pending.days)
     outdated = _outdated(reading, ledger)
@@ -72,6 +79,8 @@ def store_views(lake: Lake, views: Stream, reading: Reading, ledger: Ledger, pen
             views = stack.enter_context(lake.held(_new_views(lake, finished, added.total(), near, stale)))
             added = Counter(views.counts("date"))
         pending.add(set(added) | set(removed), ledger.begun(reading.plan))
+        if outdated and removed:
+            note_rewrite(lake.state)
         if removed:
             lake.delete("page_views", stale, set(removed))
         if added:

@@ -88,7 +88,7 @@ def _write(tables: Iterable[pa.Table], folder: str, layout: Table, value: Any) -
         ) as out:
             for rows in tables:
                 # A group that joined two batches could span all the ids between them.
-                for part in rows.to_batches() if layout.group_rows else [rows]:
+                for part in filter(len, rows.to_batches()) if layout.group_rows else [rows]:
                     out.write(part, layout.group_rows or GROUP_ROWS)
                 count += len(rows)
         return File(path, stream.tell(), count, value)

@@ -129,11 +129,6 @@ class Record:
     def publications(self) -> list[Publication]:
         return [Publication(**row) for row in self._rows("published")]
 
-    @cached_property
-    def forgotten(self) -> int:
-        """How many visitors have been erased."""
-        return len(self.tables.select("forgotten")) if self.tables.exists("forgotten") else 0
-
     @property
     def published(self) -> Run | None:
         return self.run(self.publications[-1].run_id) if self.publications else None

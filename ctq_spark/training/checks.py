@@ -42,7 +42,7 @@ def check_traffic(window: Window, published: Run, config: Config) -> None:
 
 def check_visitors(visitors: int, published: Run, config: Config) -> None:
     # A shorter window has fewer visitors because it was asked to.
-    usual = published.counts["visitors"] * min(1, config.train.days / published.section("train")["days"])
+    usual = published.counts["visitors"] * min(1, config.train.days / ((published.date - published.first_day).days + 1))
     share = config.checks.min_visitors_kept
     if usual >= FEWEST_VIEWS and visitors < share * usual:
         raise refuse(

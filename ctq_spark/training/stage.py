@@ -7,6 +7,7 @@ from typing import Any
 
 from ctq_spark.blocks import stamped
 from ctq_spark.config import Config
+from ctq_spark.ingest.storing import REWRITES
 from ctq_spark.predictors.base import Predictor, Site
 from ctq_spark.report.facts import FACTS
 from ctq_spark.store.lake import Lake, together
@@ -36,7 +37,9 @@ def train(lake: Lake, record: Record, config: Config, stages: Stages) -> tuple[R
     previous, updatable = find_previous(record, window, settings), wants_updates(window, config)
     with ExitStack() as stack:
         learned = update(stack, lake, record, previous, window, config, stages) if previous else None
-        learned = learned or train_whole(stack, lake, previous, window, config, ingest.main_host, stages)
+        if learned is None:
+            stack.close()
+            learned = train_whole(stack, lake, previous, window, config, ingest.main_host, stages)
         if guarded:
             checks.check_visitors(learned.counts["visitors"], guarded, config)
             checks.check_quality(learned.quality, guarded, config)
@@ -48,7 +51,7 @@ def train(lake: Lake, record: Record, config: Config, stages: Stages) -> tuple[R
         "pages": len(site.vocabulary),
         "interests": site.segments.n_interests,
         "clusters": site.segments.n_clusters,
-        "forgotten": record.forgotten,
+        "rewrites": lake.state.read(REWRITES, 0),
         "updatable": int(updatable),
     }
     run = Run(

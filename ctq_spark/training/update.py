@@ -9,10 +9,10 @@ import numpy as np
 
 from ctq_spark.config import Config
 from ctq_spark.core.fitting import extended
-from ctq_spark.ingest.sessions import ONE_DAY
+from ctq_spark.ingest.storing import REWRITES
 from ctq_spark.predictors.base import Training
 from ctq_spark.predictors.registry import UPDATABLE, predictor_class
-from ctq_spark.report.facts import FACTS, Facts
+from ctq_spark.report.facts import FACTS
 from ctq_spark.store.lake import Lake
 from ctq_spark.store.runs import Record, Run
 from ctq_spark.store.visitors import CONTEXT_COLUMNS
@@ -32,7 +32,7 @@ UPDATE_FROM = 1_000_000
 OVERHANG = 0.25
 """An update drops no day, so the window grows: by at most this share of `train.days`."""
 LATE_SHARE = 0.002
-"""An update misses the sessions that came late: at most this share of all."""
+"""An update misses the sessions that came late: each night, at most this share of all."""
 
 
 def wants_updates(window: Window, config: Config) -> bool:
@@ -53,9 +53,10 @@ def update(
     with stages("Preparing sessions"):
         old, facts = previous.site, record.stored(run, FACTS)
         arrivals = find_arrivals(lake, window, old.now)
-        if arrivals is None or _has_late_sessions(facts, window, arrivals.sessions):
+        days = {day: count for day, count in window.stored_sessions.items() if run.first_day <= day <= window.date}
+        daily_sessions = {str(day): count for day, count in days.items()}
+        if arrivals is None or _has_changed(facts.daily_sessions, daily_sessions, arrivals.sessions):
             return None
-        days = [run.first_day + ONE_DAY * day for day in range((window.date - run.first_day).days + 1)]
         sessions = stack.enter_context(lake.held(arrivals.among(lake.scan("sessions", SESSION_COLUMNS, days))))
         vocabulary = partial(extend_vocabulary, old=old.vocabulary, config=config, main_host=run.main_host)
         corpus = stack.enter_context(
@@ -81,10 +82,9 @@ def update(
     counts |= {
         "merged_views": run.counts["merged_views"],
         "days_since_tuning": previous.days_since_tuning,
-        "days_updated": _days_updated(run, window),
+        "days_updated": (window.date - run.trained_on).days,
     }
     absent = arrivals.others(lake.scan("visitors", [*CONTEXT_COLUMNS, "cluster"], [run.run_id]))
-    daily_sessions = facts.daily_sessions | {str(day): count for day, count in window.daily_sessions.items()}
     return Learned(
         site=site,
         models=models,
@@ -94,27 +94,24 @@ def update(
         warm_from=run,
         visitors=[absent, profile_visitors(corpus, segments)],
         neighbours=partial(lake.scan, "neighbours", ["visitor", "neighbour", "divergence"], [run.run_id]),
-        facts=partial(replace, facts, daily_sessions=dict(sorted(daily_sessions.items()))),
+        facts=partial(replace, facts, daily_sessions=daily_sessions),
     )
 
 
-def _days_updated(run: Run, window: Window) -> int:
-    return (window.date - run.trained_on).days
-
-
 def may_follow(run: Run, record: Record, window: Window, config: Config) -> bool:
-    """A day that is redone gets the whole window. So does the night after an erasure, which must leave the sums."""
+    """A day that is redone gets the whole window. So does the night after views were erased or replaced."""
     days = config.train.days
     return (
         wants_updates(window, config)
         and bool(run.counts.get("updatable"))
-        and run.counts["forgotten"] == record.forgotten
+        and run.counts["rewrites"] == record.tables.state.read(REWRITES, 0)
         and run.date < window.date
-        and _days_updated(run, window) <= min(OVERHANG * days, config.keep.days - days)
+        and (window.date - run.trained_on).days <= min(OVERHANG * days, config.keep.days - days)
     )
 
 
-def _has_late_sessions(facts: Facts, window: Window, new_sessions: int) -> bool:
-    first = str(min(window.daily_sessions))
-    known = sum(count for day, count in facts.daily_sessions.items() if day >= first)
-    return abs(sum(window.daily_sessions.values()) - new_sessions - known) > LATE_SHARE * known
+def _has_changed(known: dict[str, int], stored: dict[str, int], new_sessions: int) -> bool:
+    """Whether too many sessions came late, or any day has lost some: its visitors would be counted a second time."""
+    total = sum(known.values())
+    lost = any(stored.get(day, 0) < count for day, count in known.items())
+    return lost or sum(stored.values()) - new_sessions - total > LATE_SHARE * total

@@ -28,14 +28,18 @@ class Window:
     newest: dt.date
     """The first and last days that are stored, in the window or outside it."""
     views: int
-    daily_sessions: dict[dt.date, int]
-    """Those that start in the window. The last may run on past `end`."""
+    stored_sessions: dict[dt.date, int]
+    """By the day that they start, in the window or outside it."""
     last_views: dict[dt.date, dt.datetime]
-    """Of each day's sessions."""
+    """Of the sessions of each day in the window. The last may run on past `end`."""
     traffic: list[int]
     """Views in the 24 hours up to the last session's hour, then in each whole 24 hours before, for a week."""
     views_on_date: int
     """In the sessions that start on it."""
+
+    @property
+    def daily_sessions(self) -> dict[dt.date, int]:
+        return {day: count for day, count in self.stored_sessions.items() if day in self.last_views}
 
     @property
     def has_views_on_date(self) -> bool:
@@ -55,7 +59,10 @@ def open_window(lake: Lake, config: Config) -> Window:
             "If all traffic has one address, log the forwarded one; "
             "otherwise raise sessions.max_views_a_day and sessions.max_views_a_minute."
         )
-    oldest = min(hour["date"] for hour in hours)
+    stored = dict.fromkeys(sorted(hour["date"] for hour in hours), 0)
+    for hour in hours:
+        stored[hour["date"]] += hour["sessions"]
+    oldest = min(stored)
     newest = _newest_day(hours, config.train.days)
     date = config.date or newest
     first = date - ONE_DAY * (config.train.days - 1)
@@ -66,11 +73,9 @@ def open_window(lake: Lake, config: Config) -> Window:
             "Give another --date, or none."
         )
 
-    daily = dict.fromkeys(sorted(hour["date"] for hour in hours), 0)
     earliest, latest = min(hour["hour"] for hour in hours), max(hour["hour"] for hour in _past(hours))
     traffic = [0] * max(1, min(DAYS_COMPARED, (latest - earliest + 1) // 24))
     for hour in hours:
-        daily[hour["date"]] += hour["sessions"]
         if 0 <= (days_back := (latest - hour["hour"]) // 24) < len(traffic):
             traffic[days_back] += hour["views"]
     return Window(
@@ -78,7 +83,7 @@ def open_window(lake: Lake, config: Config) -> Window:
         oldest=oldest,
         newest=newest,
         views=sum(hour["views"] for hour in hours),
-        daily_sessions=daily,
+        stored_sessions=stored,
         last_views={hour["date"]: hour["end"] for hour in sorted(hours, key=lambda hour: hour["end"])},
         traffic=traffic,
         views_on_date=sum(hour["views"] for hour in hours if hour["date"] == date),

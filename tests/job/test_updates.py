@@ -4,13 +4,15 @@ import datetime as dt
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pyarrow as pa
 import pytest
+from pyspark.errors import PySparkException
 
 import ctq_spark
-from ctq_spark import Config, Recommender, pipeline
+from ctq_spark import Config, Recommender, RefusedError, pipeline
 from ctq_spark.core.vocabulary import Vocabulary
 from ctq_spark.predictors.blend.counts import CLUSTER_PAGE, CLUSTER_PATH
 from ctq_spark.predictors.blend.features import F
@@ -19,7 +21,7 @@ from ctq_spark.store.lake import Lake
 from ctq_spark.store.runs import Record
 from ctq_spark.stream import Stream
 from ctq_spark.synthetic import write_logs
-from ctq_spark.training import update
+from ctq_spark.training import checks, update
 from ctq_spark.training.corpus import open_corpus
 from ctq_spark.training.counting import Sums, count_site
 from ctq_spark.training.visitors import profile_visitors
@@ -155,17 +157,39 @@ def test_when_a_night_may_be_an_update(spark, updated):
     assert not may(run=replace(run, counts=run.counts | {"updatable": 0}))
 
 
-@pytest.mark.parametrize("trouble", [None, "late", "erasure"])
-def test_late_sessions_or_an_erasure_bring_a_whole_night(spark, updated, tmp_path, trouble):
+@pytest.mark.parametrize("trouble", [None, "late", "erasure", "replaced views", "expired day"])
+def test_a_changed_past_brings_a_whole_night(spark, updated, tmp_path, trouble):
     config, files = copied(updated[0], tmp_path), updated[2][:1]
     if trouble == "late":
         files.append(tmp_path / "late.log")
         files[-1].write_text("".join(line(client, 10 * DAY, "/late") for client in range(200, 230)))
     if trouble == "erasure":
         pipeline.forget(spark, config, rows(config.output, "sessions", "visitor")[0])
+    if trouble == "replaced views":
+        # Under other rules the file is read again, and gives as many sessions as before.
+        files = {"paths": [*files, files[0].parents[1] / "old.log"], "methods": ["GET", "PUT"]}
+    if trouble == "expired day":
+        Lake(spark, config.output).keep_partitions("sessions", lambda day: day.day > 1)
     pipeline.ingest(spark, changed(config, input=files))
     run = pipeline.train(spark, config)
     assert (run.counts["days_updated"], run.first_day.day) == ((0, 4) if trouble else (3, 1))
+
+
+@pytest.mark.slow
+def test_an_update_that_cannot_be_checked_gives_way_even_with_no_cache(spark, updated, tmp_path, monkeypatch):
+    config = changed(copied(updated[0], tmp_path), force=True)
+    (tmp_path / "quiet.log").write_text(line(1, (DAYS + 2) * DAY + 5000, "/"))
+    pipeline.ingest(spark, changed(config, input=tmp_path / "quiet.log"))
+    monkeypatch.setattr(type(spark.range(1)), "persist", Mock(side_effect=PySparkException("no cache")))
+    assert pipeline.train(spark, config).counts["days_since_tuning"] == 0
+
+
+def test_the_window_may_shrink_back_after_updates(updated):
+    config, run, _ = updated
+    strict = changed(config, checks={"min_visitors_kept": 0.99})
+    checks.check_visitors(run.counts["visitors"] * 12 // 14, run, strict)
+    with pytest.raises(RefusedError):
+        checks.check_visitors(run.counts["visitors"] * 11 // 14, run, strict)
 
 
 @pytest.mark.slow

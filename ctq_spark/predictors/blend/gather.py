@@ -197,9 +197,8 @@ def fill(
             page = chosen[context, slot]
             if page != UNKNOWN:
                 for place in range(len(section_columns)):
-                    values[context, slot, section_columns[place]] = found[
-                        homes[1, sections[page]], section_columns[place]
-                    ]
+                    column = section_columns[place]
+                    values[context, slot, column] = found[homes[1, sections[page]], column]
                 for place in range(len(used_traits)):
                     values[context, slot, place] = traits[np.uint32(page), used_traits[place]]
         for page in chosen[context]:
