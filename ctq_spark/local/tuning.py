@@ -21,12 +21,13 @@ FOR_BLOCKS = ["-XX:TieredStopAtLevel=1", "-XX:ReservedCodeCacheSize=256m"]
 BLOCK_SETTINGS = {
     "spark.buffer.size": str(1 << 20),
     "spark.shuffle.compress": "false",
+    "spark.broadcast.compress": "false",
+    "spark.task.maxDirectResultSize": "100m",
+    "spark.sql.execution.arrow.maxBytesPerBatch": str(2 << 20),
     "spark.sql.inMemoryColumnarStorage.batchSize": "1",
     # These checksums guard against a map task that is run again with another result. One machine loses no map output.
     "spark.sql.shuffle.orderIndependentChecksum.enabled": "false",
     "spark.sql.shuffle.orderIndependentChecksum.enableFullRetryOnMismatch": "false",
-    "spark.task.maxDirectResultSize": "100m",
-    "spark.sql.execution.arrow.maxBytesPerBatch": str(2 << 20),
 }
 # The optimising compiler is kept for loops over rows, which pass these counts at once, and spared the query planner.
 FOR_ROWS = [

@@ -19,13 +19,13 @@ OUTLINE = ""
 
 def encode(model: Any) -> pa.Table:
     """Rows of (name, part, data). The row with the empty name outlines the model; the others hold its arrays."""
-    blobs: dict[str, bytes] = {}
+    blobs: dict[str, bytes | memoryview] = {}
 
     def outline(value: Any, name: str) -> Any:
         if isinstance(value, np.ndarray):
             buffer = io.BytesIO()
             np.save(buffer, value, allow_pickle=False)
-            blobs[name] = buffer.getvalue()
+            blobs[name] = buffer.getbuffer()
             return {"numpy": name}
         if isinstance(value, pa.Array):
             blobs[name] = pack(pa.table({"values": value}))
@@ -41,12 +41,13 @@ def encode(model: Any) -> pa.Table:
         return value.item() if isinstance(value, np.generic) else value
 
     blobs[OUTLINE] = json.dumps(outline(model, "model")).encode()
-    rows = [
-        {"name": name, "part": part, "data": blob[start : start + PART_BYTES]}
-        for name, blob in blobs.items()
-        for part, start in enumerate(range(0, len(blob), PART_BYTES))
-    ]
-    return pa.Table.from_pylist(rows, pa.schema({"name": pa.string(), "part": pa.int32(), "data": pa.binary()}))
+    return pa.concat_tables(_parts(name, blob) for name, blob in blobs.items())
+
+
+def _parts(name: str, blob: bytes | memoryview) -> pa.Table:
+    edges = np.append(np.arange(0, len(blob), PART_BYTES), len(blob)).astype(np.int32)
+    data = pa.Array.from_buffers(pa.binary(), len(edges) - 1, [None, pa.py_buffer(edges), pa.py_buffer(blob)])
+    return pa.table({"name": [name] * len(data), "part": np.arange(len(data), dtype=np.int32), "data": data})
 
 
 def decode(rows: pa.Table) -> Any:

@@ -19,6 +19,7 @@ from ctq_spark.predictors.popular import popularity
 from ctq_spark.predictors.registry import predictor_class
 from ctq_spark.predictors.settings import PredictorSettings
 from ctq_spark.predictors.tallies import decayed
+from ctq_spark.store.lake import each
 from ctq_spark.training.corpus import Block, Corpus
 
 VIEWS_PER_SHARD = 1_000_000
@@ -68,10 +69,12 @@ def count_site(
         for name, count in counts.items()
     }
     tables = count_tables(corpus, later, site)
-    for name, count in counts.items():
-        aged = earlier.tables[name].aged(now - since, count.half_lives)
-        tables[name] = added([aged, tables[name]], count.per_row).capped(count.limit)
-    return site, Sums(now, views, tables)
+
+    def updated(count: Count) -> tuple[str, CountTable]:
+        aged = earlier.tables[count.name].aged(now - since, count.half_lives)
+        return count.name, added([aged, tables[count.name]], count.per_row).capped(count.limit)
+
+    return site, Sums(now, views, dict(each(updated, counts.values())))
 
 
 def count_tables(corpus: Corpus, by_name: Mapping[str, Count], site: Site) -> dict[str, CountTable]:
