@@ -23,7 +23,7 @@ def outside_the_checkout(tmp_path, monkeypatch):
 
 @pytest.fixture
 def logs(tmp_path):
-    return Logs(tmp_path / "logs", write_logs(tmp_path / "logs", 5_000, days=3, gzip=True))
+    return Logs(tmp_path / "logs", write_logs(tmp_path / "logs", 12_000, days=4, gzip=True))
 
 
 @pytest.fixture(scope="session")

@@ -85,3 +85,13 @@ def check_output(where, views):
     visitor = lists["visitor"][0]
     served = [item.page for item in Recommender.load(where).recommend(visitor=visitor)]
     assert served == lists[lists["visitor"] == visitor].sort_values("rank")["page"].tolist()
+
+
+FIRST_NIGHT = ["--set", "train.update=true", "--date", "2024-03-03"]
+SECOND_NIGHT = FIRST_NIGHT[:2]
+
+
+def check_update(where, views):
+    """The same, after the first night and the second, which was an update."""
+    check_output(where, views)
+    assert Recommender.load(where).run.counts["days_updated"] == 1

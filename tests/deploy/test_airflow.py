@@ -51,10 +51,10 @@ def test_the_dag_runs_the_job_on_local_spark(airflow, logs, tmp_path):
     Path("job.toml").write_text(f"input = {json.dumps(str(logs.folder))}\noutput = {json.dumps(f'{tmp_path}/lake')}")
     command = f"{sys.executable} -m ctq_spark"
     variables = {"AIRFLOW_VAR_CTQ_COMMAND": command, "AIRFLOW_VAR_CTQ_CONFIG": tmp_path / "job.toml"}
-    run(airflow, "dags", "test", "ctq", "2024-03-04T03:00:00+00:00", **variables)
+    run(airflow, "dags", "test", "ctq", "2024-03-05T03:00:00+00:00", **variables)
     assert dict(query("SELECT task_id, state FROM task_instance")) == dict.fromkeys(STAGES, "success")
     check_output("lake", logs.views)
-    assert read("lake/runs")["date"].tolist() == [dt.date(2024, 3, 3)]
+    assert read("lake/runs")["date"].tolist() == [dt.date(2024, 3, 4)]
     assert Path("lake/report.html").exists()
 
 

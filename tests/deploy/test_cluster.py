@@ -6,7 +6,17 @@ from pathlib import Path
 import pytest
 
 from tests.deploy.environments import CHECKOUT, environment, install, pip
-from tests.deploy.processes import LOOPBACK, PATIENCE, check_output, free_ports, run, server, started
+from tests.deploy.processes import (
+    FIRST_NIGHT,
+    LOOPBACK,
+    PATIENCE,
+    SECOND_NIGHT,
+    check_update,
+    free_ports,
+    run,
+    server,
+    started,
+)
 
 SUBMIT = CHECKOUT / "spark-submit.sh"
 
@@ -80,7 +90,7 @@ def test_a_standalone_cluster_runs_the_shipped_code_and_survives_a_lost_executor
         options = ["--master", master, "--conf", f"spark.driver.host={LOOPBACK}", "--conf", "spark.ui.enabled=false"]
         options += ["--driver-java-options", quick, "--conf", f"spark.executor.extraJavaOptions={quick}"]
         command = [SUBMIT, *options, "--", "run", "--input", logs.folder, "--output", "lake"]
-        job = stack.enter_context(started(*command, stdout=subprocess.PIPE, **variables))
+        job = stack.enter_context(started(*command, *FIRST_NIGHT, stdout=subprocess.PIPE, **variables))
 
         # By then the executors hold the cached sessions that training reads.
         printed = ""
@@ -92,7 +102,8 @@ def test_a_standalone_cluster_runs_the_shipped_code_and_survives_a_lost_executor
         executor.kill()
         printed += job.stdout.read()
         assert job.wait(PATIENCE) == 0, printed[-6000:]
+        assert "Lost executor" in printed
+        assert len(list(Path().glob("*/app-*/*/ctq_spark.zip"))) == 3
+        run(*command, *SECOND_NIGHT, **variables)
 
-    assert "Lost executor" in printed
-    assert len(list(Path().glob("*/app-*/*/ctq_spark.zip"))) == 3
-    check_output("lake", logs.views)
+    check_update("lake", logs.views)

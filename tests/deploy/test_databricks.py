@@ -16,7 +16,7 @@ from ctq_spark.local.java import spark_home
 from ctq_spark.local.tuning import FOR_BLOCKS
 from ctq_spark.session import DEFAULTS, start_spark
 from tests.deploy.environments import CHECKOUT
-from tests.deploy.processes import LOOPBACK, check_output, free_ports, run, server
+from tests.deploy.processes import FIRST_NIGHT, LOOPBACK, SECOND_NIGHT, check_update, free_ports, run, server
 
 pytestmark = pytest.mark.slow
 
@@ -48,12 +48,12 @@ def client(tmp_path):
         yield call
 
 
-def wheel_task(**variables):
-    """Call the entry point that databricks.yml names, with its parameters, as a wheel task does."""
+def wheel_task(more, **variables):
+    """Call the entry point that databricks.yml names, with its parameters and more, as a wheel task does."""
     bundle = re.sub(r"\$\{var\.(\w+)\}", lambda match: variables[match[1]], (CHECKOUT / "databricks.yml").read_text())
     task = dict(re.findall(r"(package_name|entry_point|parameters): (.*)", bundle))
     [entry] = metadata.distribution(task["package_name"]).entry_points.select(name=task["entry_point"])
-    sys.argv[1:] = json.loads(task["parameters"])
+    sys.argv[1:] = json.loads(task["parameters"]) + more
     entry.load()()
 
 
@@ -73,8 +73,11 @@ def notebooks(names, **widgets):
 
 
 def test_the_wheel_task_writes_named_tables(client, logs, tmp_path):
-    client(wheel_task, input=str(logs.folder), output="spark_catalog.shop", state=str(tmp_path / "state"))
-    check_output("warehouse/shop.db", logs.views)
+    for night in (FIRST_NIGHT, SECOND_NIGHT):
+        client(
+            wheel_task, more=night, input=str(logs.folder), output="spark_catalog.shop", state=str(tmp_path / "state")
+        )
+    check_update("warehouse/shop.db", logs.views)
     assert Path("state/report.html").exists()
 
 

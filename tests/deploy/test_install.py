@@ -5,7 +5,7 @@ import pytest
 from ctq_spark.demo import LINES
 from ctq_spark.synthetic import write_logs
 from tests.deploy.environments import OLDEST, environment, install
-from tests.deploy.processes import check_output, run
+from tests.deploy.processes import FIRST_NIGHT, SECOND_NIGHT, check_output, check_update, run
 
 pytestmark = pytest.mark.slow
 
@@ -25,3 +25,6 @@ def test_the_oldest_spark_and_libraries_run_the_job(wheel, logs):
     run(oldest / "bin/ctq", "run", "--input", logs.folder, "--output", "lake", "--set", "models=all")
     assert sorted(path.name for path in Path.cwd().iterdir()) == ["lake", "logs"]
     check_output("lake", logs.views)
+    for night in (FIRST_NIGHT, SECOND_NIGHT):
+        run(oldest / "bin/ctq", "run", "--input", logs.folder, "--output", "nights", *night)
+    check_update("nights", logs.views)

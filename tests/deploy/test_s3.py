@@ -8,7 +8,7 @@ import pytest
 from pyarrow import fs
 
 from ctq_spark.local.java import cache_folder
-from tests.deploy.processes import LOOPBACK, check_output, free_ports, run, server, wait_for
+from tests.deploy.processes import FIRST_NIGHT, LOOPBACK, SECOND_NIGHT, check_update, free_ports, run, server, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -51,6 +51,7 @@ def bucket(monkeypatch):
 
 def test_logs_are_read_from_s3_and_tables_written_to_it(bucket, logs):
     fs.copy_files(str(logs.folder), "shop/logs", destination_filesystem=bucket)
-    run(sys.executable, "-m", "ctq_spark", "run", "--input", "s3://shop/logs", "--output", "s3://shop/lake")
-    check_output("s3://shop/lake", logs.views)
+    for night in (FIRST_NIGHT, SECOND_NIGHT):
+        run(sys.executable, "-m", "ctq_spark", "run", "--input", "s3://shop/logs", "--output", "s3://shop/lake", *night)
+    check_update("s3://shop/lake", logs.views)
     assert bucket.get_file_info("shop/lake/report.html").size > 10_000

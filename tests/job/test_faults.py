@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -19,7 +19,7 @@ from tests.job.helpers import changed, copied, rows, sessions, versions, views
 
 pytestmark = pytest.mark.slow
 
-# The first table that each stage commits to. The driver is killed as that commit lands.
+# The first table that each stage commits to.
 STAGES = ["page_views", "sessions", "ingests", "clusters", "runs", "recommendations", "published"]
 
 
@@ -34,10 +34,14 @@ def night(spark, job, tmp_path_factory):
     return config, reference.output
 
 
-def start(config):
+def start(config, *settings):
     command = [sys.executable, "-m", "ctq_spark", "run", "--input", *config.input.paths, "--output", config.output]
     return subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, start_new_session=True
+        [*command, *(f"--set={setting}" for setting in settings)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
     )
 
 
@@ -58,11 +62,11 @@ def assert_right(output, reference):
     assert set(rows(output, "models", "run_id")) == set(rows(output, "runs", "run_id"))
 
 
-@pytest.mark.parametrize("table", STAGES)
-def test_a_driver_killed_at_any_stage(spark, night, tmp_path, table):
-    config = copied(night[0], tmp_path)
+@contextmanager
+def killed_at(table, config, *settings):
+    """A run whose driver is killed as its first commit to this table lands. Its other processes outlive it."""
     before = versions(Path(config.output))[table]
-    with start(config) as driver:
+    with start(config, *settings) as driver:
         while versions(Path(config.output))[table] == before:
             assert driver.poll() is None, driver.stdout.read()
             time.sleep(0.01)
@@ -70,11 +74,28 @@ def test_a_driver_killed_at_any_stage(spark, night, tmp_path, table):
     try:
         assert driver.returncode == -signal.SIGKILL
         assert_whole(config.output)
-        ctq_spark.run(spark, config)
-        assert_right(config.output, night[1])
+        yield
     finally:
         with suppress(ProcessLookupError):
             os.killpg(driver.pid, signal.SIGKILL)
+
+
+@pytest.mark.parametrize("table", STAGES)
+def test_a_driver_killed_at_any_stage(spark, night, tmp_path, table):
+    config = copied(night[0], tmp_path)
+    with killed_at(table, config):
+        ctq_spark.run(spark, config)
+    assert_right(config.output, night[1])
+
+
+def test_a_driver_killed_with_some_of_an_updates_visitors_stored(spark, night, tmp_path):
+    config = changed(night[0], output=tmp_path / "lake", train={"update": True})
+    ctq_spark.run(spark, changed(config, input=config.input.paths[:-1]))
+    with killed_at("visitors", config, "train.update=true"):
+        run = ctq_spark.run(spark, config)
+    assert run.counts["days_updated"] == 1
+    assert len(rows(config.output, "visitors", "visitor", run_id=run.run_id)) == run.counts["visitors"]
+    assert_whole(config.output)
 
 
 def test_of_two_runs_at_once_one_wins(night, tmp_path):
