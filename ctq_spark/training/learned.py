@@ -7,7 +7,6 @@ import pyarrow as pa
 
 from ctq_spark.predictors.base import Predictor, Site
 from ctq_spark.report.facts import Facts
-from ctq_spark.store.runs import Run
 from ctq_spark.stream import Stream
 from ctq_spark.training.counting import Sums
 
@@ -20,7 +19,6 @@ class Learned:
     quality: dict[str, float]
     counts: dict[str, int]
     """Its views, sessions and visitors, and how old its clusters and tuning are."""
-    warm_from: Run | None
     visitors: Sequence[Stream]
     """Each in order of id."""
     neighbours: Callable[[], Stream | pa.Table]

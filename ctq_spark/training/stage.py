@@ -65,7 +65,7 @@ def train(lake: Lake, record: Record, config: Config, stages: Stages) -> tuple[R
         models=list(config.trained_models),
         data_version=ingest.data_version,
         main_host=ingest.main_host,
-        warm_from=learned.warm_from.run_id if learned.warm_from else None,
+        warm_from=previous.run.run_id if previous else None,
         settings=json.dumps(settings),
         counts=counts,
         timings=dict(stages),

@@ -91,7 +91,6 @@ def update(
         sums=sums,
         quality=quality,
         counts=counts,
-        warm_from=run,
         visitors=[absent, profile_visitors(corpus, segments)],
         neighbours=partial(lake.scan, "neighbours", ["visitor", "neighbour", "divergence"], [run.run_id]),
         facts=partial(replace, facts, daily_sessions=daily_sessions),

@@ -49,7 +49,6 @@ def train_whole(
             "days_since_tuning": previous.days_since_tuning if previous and quality else 0,
             "days_updated": 0,
         },
-        warm_from=previous.run if previous else None,
         visitors=[profile_visitors(corpus, trained.site.segments)],
         neighbours=trained.neighbours.rows,
         facts=partial(gather_facts, trained.site, trained.sample.histories, window.daily_sessions),

@@ -24,9 +24,8 @@ STRAY_VIEWS = 20
 @dataclass(frozen=True)
 class Window:
     date: dt.date
-    oldest: dt.date
     newest: dt.date
-    """The first and last days that are stored, in the window or outside it."""
+    """The last day that is stored, in the window or outside it."""
     views: int
     stored_sessions: dict[dt.date, int]
     """By the day that they start, in the window or outside it."""
@@ -36,6 +35,10 @@ class Window:
     """Views in the 24 hours up to the last session's hour, then in each whole 24 hours before, for a week."""
     views_on_date: int
     """In the sessions that start on it."""
+
+    @property
+    def oldest(self) -> dt.date:
+        return min(self.stored_sessions)
 
     @property
     def daily_sessions(self) -> dict[dt.date, int]:
@@ -62,14 +65,13 @@ def open_window(lake: Lake, config: Config) -> Window:
     stored = dict.fromkeys(sorted(hour["date"] for hour in hours), 0)
     for hour in hours:
         stored[hour["date"]] += hour["sessions"]
-    oldest = min(stored)
     newest = _newest_day(hours, config.train.days)
     date = config.date or newest
     first = date - ONE_DAY * (config.train.days - 1)
     hours = [hour for hour in hours if first <= hour["date"] <= date]
     if not hours:
         raise UserError(
-            f"No page views from {first} to {date}: the stored ones run from {oldest} to {newest}. "
+            f"No page views from {first} to {date}: the stored ones run from {min(stored)} to {newest}. "
             "Give another --date, or none."
         )
 
@@ -80,7 +82,6 @@ def open_window(lake: Lake, config: Config) -> Window:
             traffic[days_back] += hour["views"]
     return Window(
         date=date,
-        oldest=oldest,
         newest=newest,
         views=sum(hour["views"] for hour in hours),
         stored_sessions=stored,
