@@ -42,9 +42,10 @@ def pace_of(dwell):  # type: ignore[no-untyped-def]
 
 def _decay(histories: Histories, site: Site, *half_lives: float) -> np.ndarray:
     """[views, half-lives]"""
+    distinct, columns = np.unique(half_lives, return_inverse=True)
     # Beyond this a weight is zero in the tables' float32, and the exponential is slow.
-    halvings = np.minimum((site.now - histories.times) / np.array(half_lives)[:, None], 200)
-    return np.ascontiguousarray(np.exp2(-halvings).T)
+    halvings = np.minimum((site.now - histories.times) / distinct[:, None], 200)
+    return np.ascontiguousarray(np.exp2(-halvings)[columns].T)
 
 
 def _earlier(histories: Histories, lags: int) -> np.ndarray:
